@@ -1,0 +1,1 @@
+"""Train on heterogeneous graphs with Ray shards and torch DDP workers."""

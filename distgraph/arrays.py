@@ -1,0 +1,19 @@
+"""Array types shared by all layers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Nodes = NDArray[np.int32]
+"""Node indices: each is the rank of a user's id among the ids of its node type."""
+Offsets = NDArray[np.int64]
+"""[rows + 1] positions from 0: row i owns entries [offsets[i], offsets[i + 1])."""
+Floats = NDArray[np.float32]
+
+
+def offsets_from(counts: Array) -> Offsets:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets

@@ -1,0 +1,100 @@
+"""Folders on a local disk or behind any fsspec URL."""
+
+import contextlib
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from distgraph.errors import InputError
+
+
+@dataclass(frozen=True)
+class Place:
+    """An absolute path on a file system. It may name a file, a folder or nothing yet."""
+
+    fs: Any
+    path: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Place":
+        try:
+            fs, path = fsspec.core.url_to_fs(os.fspath(location))
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot open {location}: {error}") from None
+        return cls(fs, path)
+
+    def __truediv__(self, name: str) -> "Place":
+        return Place(self.fs, f"{self.path.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Place":
+        return Place(self.fs, self.path.rpartition("/")[0] or "/")
+
+    def exists(self) -> bool:
+        self.fs.invalidate_cache(self.parent.path)
+        return self.fs.exists(self.path)
+
+    def children(self) -> list["Place"]:
+        """Sorted by name. A missing folder has none."""
+        self.fs.invalidate_cache(self.path)
+        try:
+            paths = self.fs.ls(self.path, detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        found = {path.rstrip("/") for path in paths} - {self.path}
+        return [Place(self.fs, path) for path in sorted(found)]
+
+    def read(self) -> bytes:
+        return self.fs.cat_file(self.path)
+
+    def open_for_writing(self, *, exclusive: bool = False) -> BinaryIO:
+        """With `exclusive`, raises FileExistsError if the file is already there."""
+        self.fs.makedirs(self.parent.path, exist_ok=True)
+        return self.fs.open(self.path, "xb" if exclusive else "wb")
+
+    def write(self, content: bytes) -> None:
+        """Readers see the old content or the new, never a part."""
+        if not self.is_local:
+            self.fs.pipe_file(self.path, content)  # an object appears whole
+            return
+        draft = self.parent / f".{uuid.uuid4().hex}.draft"
+        try:
+            with draft.open_for_writing() as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(draft.path).replace(self.path)
+        finally:
+            Path(draft.path).unlink(missing_ok=True)
+
+    def move_to(self, target: "Place") -> None:
+        self.fs.makedirs(target.parent.path, exist_ok=True)
+        if self.is_local:
+            Path(self.path).replace(target.path)
+        else:
+            self.fs.mv(self.path, target.path, recursive=True)
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            # rm() would expand *, ? and [ in the user's path, and could remove other folders.
+            if self.is_local:
+                self.fs.rm(self.path, recursive=True)
+            else:
+                for path in self.fs.find(self.path):
+                    self.fs.rm_file(path)

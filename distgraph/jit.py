@@ -1,0 +1,49 @@
+"""How kernels are compiled, and the processor instructions that Numba does not expose."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+Kernel = Callable[..., Any]
+
+
+def kernel(function: Kernel) -> Kernel:
+    """Compile on first use, keep the machine code on disk and release the GIL while running."""
+    return numba.njit(function, nogil=True, cache=True, error_model="numpy")
+
+
+def float_kernel(function: Kernel) -> Kernel:
+    """A kernel whose sums may be reordered to vectorise. NaN and infinity keep their meaning."""
+    flags = {"reassoc", "contract", "arcp", "nsz"}
+    return numba.njit(function, nogil=True, cache=True, error_model="numpy", fastmath=flags)
+
+
+def _prefetch(_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        position = context.cast(builder, arguments[1], signature.args[1], types.intp)
+        address = builder.bitcast(builder.gep(data, [position]), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data cache
+        return context.get_dummy_value()
+
+    return types.void(array, index), generate
+
+
+def _count_ones(_context: Any, word: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), generate
+
+
+prefetch: Kernel = intrinsic(_prefetch)
+"""prefetch(array, i): start loading flat element i. Never faults, even out of bounds."""
+count_ones: Kernel = intrinsic(_count_ones)
+"""count_ones(word): the set bits of a uint64."""

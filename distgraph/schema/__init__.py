@@ -1,0 +1,1 @@
+"""Node types, relations and metapaths. No arrays."""

@@ -1,0 +1,61 @@
+"""The one bound on threads, and the pool on which kernels run in parallel."""
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from distgraph.errors import InputError
+
+_chosen: int | None = None
+
+
+def set_threads(count: int) -> None:
+    """Bound the threads of sampling, building and training in this process."""
+    global _chosen
+    if count < 1:
+        raise InputError(f"set_threads needs at least 1 thread, not {count}.")
+    _chosen = count
+    limit_libraries()
+
+
+def thread_count() -> int:
+    """The bound: from `set_threads`, else `OMP_NUM_THREADS`, else the usable cores."""
+    return _chosen or _default_count()
+
+
+def limit_libraries() -> None:
+    """Apply the bound to the libraries imported so far; each keeps a pool of its own."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(thread_count())
+    if pyarrow := sys.modules.get("pyarrow"):
+        pyarrow.set_cpu_count(thread_count())
+
+
+def in_parts(work: Callable[[int, int], object], size: int, grain: int) -> None:
+    """Call work(start, stop) on parts of range(size) in parallel, none smaller than `grain`."""
+    parts = min(thread_count(), size // grain)
+    if parts <= 1:
+        work(0, size)
+        return
+    bounds = [size * part // parts for part in range(parts + 1)]
+    pool = _pool(thread_count() - 1, os.getpid())
+    others = [pool.submit(work, bounds[part], bounds[part + 1]) for part in range(1, parts)]
+    work(0, bounds[1])
+    for other in others:
+        other.result()
+
+
+@cache
+def _default_count() -> int:
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    if setting.isdigit() and int(setting):
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@cache
+def _pool(size: int, _pid: int) -> ThreadPoolExecutor:
+    # Keyed by pid, because a forked child inherits the pool but none of its threads.
+    return ThreadPoolExecutor(size, thread_name_prefix="distgraph-kernel")
