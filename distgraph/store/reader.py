@@ -13,6 +13,7 @@ from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.schema.graph import Relation
 from distgraph.store import layout
+from distgraph.store.buffers import to_numpy
 from distgraph.store.manifest import FileInfo, Manifest, NodeInfo, RelationInfo, read_manifest
 
 
@@ -41,7 +42,7 @@ class Store:
         return self.columns(layout.ids(self.kind[node_type]))["id"]
 
     def array(self, file: str, column: str) -> Array:
-        return self.columns(file)[column].to_numpy()
+        return to_numpy(self.columns(file)[column])
 
     def columns(self, file: str) -> pa.RecordBatch:
         if file not in self._mapped:

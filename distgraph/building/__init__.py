@@ -1,0 +1,1 @@
+"""The steps from tables to a store, in order."""

@@ -1,0 +1,76 @@
+"""Builds a store from tables, unless it is current."""
+
+import hashlib
+from collections.abc import Callable
+
+from distgraph.building.memory import memory_budget
+from distgraph.building.settings import GraphSettings
+from distgraph.errors import InputError
+from distgraph.files import Place
+from distgraph.ingest.discovery import discover
+from distgraph.ingest.stamps import stamp_inputs
+from distgraph.store.manifest import FORMAT, Manifest
+from distgraph.store.reader import Store
+from distgraph.store.versions import draft_build, existing_manifest, is_intact
+from distgraph.threads import limit_libraries
+
+MAX_SHARDS = 2**16 - 1
+RULES = 1
+"""Raise this when the same tables come to give another graph, so that stores are rebuilt."""
+
+
+def build_store(
+    settings: GraphSettings,
+    shards: int,
+    *,
+    accept: Callable[[Manifest], None] | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Store:
+    """On any error, the earlier store stays as it was.
+
+    Args:
+        accept: sees a new build's manifest before it replaces the old one, and may raise.
+            It is not called when the store is current.
+        progress: receives the name of each stage as it starts.
+    """
+    if settings.tables is None or settings.store is None:
+        raise InputError("Building a graph needs both graph.tables and graph.store. Set them.")
+    if not 1 <= shards <= MAX_SHARDS:
+        raise InputError(f"A store cannot have {shards} shards. Choose from 1 to {MAX_SHARDS}.")
+    tables, store = Place.at(settings.tables), Place.at(settings.store)
+    memory = memory_budget(settings.memory)
+    _check_apart(tables, store)
+    try:
+        inputs = discover(tables)
+        stamp = stamp_inputs(inputs)
+        recipe = FORMAT, RULES, stamp, shards, settings.unknown_ids, settings.missing_features
+        source = hashlib.sha256(repr(recipe).encode()).hexdigest()
+        earlier = existing_manifest(store)
+        if earlier and earlier.source == source and is_intact(store, earlier):
+            return Store(store, earlier)
+
+        from distgraph.building.stages import write_build  # a current store needs no Numba
+
+        limit_libraries()
+        with draft_build(store) as draft:
+            report = progress or (lambda _: None)
+            manifest = write_build(draft, inputs, settings, shards, memory, source, report)
+            if stamp_inputs(discover(tables)) != stamp:
+                raise InputError(f"{tables} changed while it was read. Build when it is complete.")
+            if accept:
+                accept(manifest)
+            draft.commit(manifest)
+    except OSError as error:
+        raise InputError(
+            f"Cannot build {store} from {tables}: {error}. "
+            "Check the paths, their permissions and the free disk space."
+        ) from None
+    return Store(store, manifest)
+
+
+def _check_apart(tables: Place, store: Place) -> None:
+    for folder in (tables / "nodes", tables / "edges"):
+        if f"{store}/".startswith(f"{folder}/"):
+            raise InputError(
+                f"The store {store} would be read as a table. Put it outside {folder}."
+            )

@@ -1,0 +1,18 @@
+"""The `graph` section of a config."""
+
+from typing import Literal
+
+from distgraph.settings import Location, Settings
+
+
+class GraphSettings(Settings, frozen=True, kw_only=True):
+    tables: Location | None = None
+    """The folder that holds nodes/ and edges/."""
+    store: Location | None = None
+    """Where the built graph is kept."""
+    memory: str | None = None
+    """The build's budget, like 2GiB. By default, half of the container's or machine's memory."""
+    unknown_ids: Literal["refuse", "drop"] = "refuse"
+    """What to do with an edge whose end is not in its node table."""
+    missing_features: Literal["refuse", "zero", "mean"] = "refuse"
+    """What to do with empty, NaN and infinite feature values."""

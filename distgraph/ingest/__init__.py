@@ -1,0 +1,1 @@
+"""Tables to id dictionaries, targets, features and edges, with every cell checked."""

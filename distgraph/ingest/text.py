@@ -1,0 +1,165 @@
+"""Reads a CSV or TSV file in batches of text cells. DuckDB finds the separator; Arrow parses."""
+
+import contextlib
+import csv
+import io
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from distgraph.errors import InputError
+from distgraph.files import Place
+from distgraph.ingest.rows import Rows, column_names, shorten
+from distgraph.store.buffers import text_bytes, to_arrow, to_numpy
+
+_NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8 (in Excel, as CSV UTF-8)."
+
+
+class TextPart:
+    def __init__(self, file: Place, notes: list[str]) -> None:
+        self.file = file
+        self._notes = notes
+        self._compression = "gzip" if file.name.lower().endswith(".gz") else None
+        self._header_line, header, self.is_empty = self._read_head()
+        self._separator = _separator(header)
+        cells = next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))
+        self.types = dict.fromkeys(column_names(file, cells), pa.large_string())
+
+    def batches(self, names: Sequence[str], batch_values: int) -> Iterator[Rows]:
+        # Arrow reads 32 blocks ahead. A block has to hold the longest row.
+        block = max(batch_values * 4, 1 << 20, len(self.types) * 2048)
+        first, rows = 1, None
+        with self._explaining_errors(), self._local_path() as path:
+            for batch in self._reader(path, block):
+                numbers = range(first, first + len(batch))
+                first += len(batch)
+                columns = dict(zip(self.types, batch.columns, strict=True))
+                filled = _without_blank_rows(Rows(self.file, columns, numbers, self._header_line))
+                if len(filled):
+                    rows = filled
+                    self._note_line_breaks(rows)
+                    wanted = {name: rows.columns[name] for name in names}
+                    yield Rows(self.file, wanted, rows.numbers, self._header_line)
+        if rows:
+            _refuse_open_quote(rows)
+
+    def _read_head(self) -> tuple[int, str, bool]:
+        with self._explaining_errors(), self.file.fs.open(self.file.path, "rb") as raw:
+            stream = pa.input_stream(raw, compression=self._compression)
+            lines = enumerate(io.TextIOWrapper(stream, encoding="utf-8-sig"), 1)
+            filled = ((number, line) for number, line in lines if line.strip(",;|\t \n"))
+            number, header = next(filled, (0, ""))
+            is_empty = next(filled, None) is None
+        if not header:
+            raise InputError(f"{self.file} is empty. Give it a header line, or remove it.")
+        if "\0" in header:
+            raise InputError(f"{self.file} {_NOT_UTF8}")
+        return number, header.rstrip("\n"), is_empty
+
+    def _reader(self, path: str, block: int) -> pyarrow.csv.CSVStreamingReader:
+        return pyarrow.csv.open_csv(
+            pa.input_stream(pa.OSFile(path), compression=self._compression),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=block,
+                skip_rows=self._header_line,
+                column_names=list(self.types),
+            ),
+            # Empty lines are kept here, so that rows keep their numbers.
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=self.types, null_values=[""], strings_can_be_null=True
+            ),
+        )
+
+    def _note_line_breaks(self, rows: Rows) -> None:
+        for name, column in rows.columns.items():
+            if (text_bytes(column)[1] == ord("\n")).any():
+                self._notes.append(
+                    f"{self.file.name}: quoted cells of column {name} span several lines. "
+                    "If they should not, a stray quote has swallowed rows."
+                )
+
+    @contextlib.contextmanager
+    def _local_path(self) -> Iterator[str]:
+        if self.file.is_local:
+            yield self.file.path
+            return
+        # Arrow reads ahead on its own thread, which must not call into Python as that exits.
+        with tempfile.NamedTemporaryFile(prefix="distgraph-") as copy:
+            with self.file.fs.open(self.file.path, "rb") as remote:
+                shutil.copyfileobj(remote, copy, 1 << 24)
+            copy.flush()
+            yield copy.name
+
+    @contextlib.contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeDecodeError:
+            raise InputError(f"{self.file} {_NOT_UTF8}") from None
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"{self.file}{_explain(str(error))}") from None
+
+
+def _explain(error: str) -> str:
+    if "invalid UTF8" in error:
+        return f" {_NOT_UTF8}"
+    if ragged := re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+): (.*)", error):
+        line, expected, found, text = ragged.groups()
+        return (
+            f", line {line}: the header has {expected} cells, but {shorten(text)!r} has {found}. "
+            "Complete or remove the line, and put quotes around cells that hold the separator."
+        )
+    if "straddl" in error:
+        return " has a row of over a megabyte. Close any open quote, or use Parquet."
+    return f" cannot be read as CSV ({shorten(error)}). Export or copy it again."
+
+
+@lru_cache(maxsize=64)
+def _separator(header: str) -> str:
+    """From the header alone: a bad row further down must be reported, not guessed around."""
+    import duckdb
+
+    config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    query = "SELECT Delimiter FROM sniff_csv(?, header = true, all_varchar = true)"
+    with (
+        tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="distgraph-") as sample,
+        duckdb.connect(config={**config, "threads": 1}) as database,
+    ):
+        print(header, file=sample, flush=True)
+        try:
+            return database.execute(query, [sample.name]).fetchall()[0][0]
+        except duckdb.Error:
+            return ","  # the check for required columns then shows the header
+
+
+def _without_blank_rows(rows: Rows) -> Rows:
+    blank = np.ones(len(rows), np.bool_)
+    for column in rows.columns.values():
+        if not column.null_count and len(rows.columns) > 1 and not pc.any(_spaces(column)).as_py():
+            return rows
+        blank &= to_numpy(pc.or_kleene(column.is_null(), _spaces(column)))
+    kept = to_arrow(~blank)
+    columns = {name: column.filter(kept) for name, column in rows.columns.items()}
+    return Rows(rows.file, columns, np.flatnonzero(~blank) + rows.numbers[0], rows.header_line)
+
+
+def _spaces(column: pa.Array) -> pa.Array:
+    return pc.ascii_is_space(column)
+
+
+def _refuse_open_quote(rows: Rows) -> None:
+    """Arrow takes the end of the file as a closing quote."""
+    name, column = list(rows.columns.items())[-1]
+    if (column[-1].as_py() or "").endswith("\n"):
+        raise rows.error(len(rows) - 1, name, "a quote opens here and never closes. Close it.")
