@@ -41,7 +41,7 @@ class IdDictionary:
         return nodes
 
     def _find_in_span(self, ids: Array, low: int, high: int) -> Nodes:
-        nodes = (ids - low).astype(np.int32 if high - low < 2**31 else np.int64)
+        nodes: Array = (ids - low).astype(np.int32 if high - low < 2**31 else np.int64)
         if high - low >= len(self.ids):
             nodes = self._node_by_id.take(nodes, mode="clip")
         if len(ids) and (ids.min() < low or ids.max() > high):

@@ -11,8 +11,11 @@ from distgraph.jit import kernel, prefetch
 from distgraph.partition.neighbours import Neighbours
 
 PASSES = 10
-SLACK = 0.05
-"""How far a shard's load may leave the mean."""
+PENALTY = 3.0
+"""Lower values let early shards fill up, and a full shard cannot take the nodes it should."""
+HEAVIEST, LIGHTEST = 1.05, 0.92
+"""Bounds on a shard's load, as multiples of the mean."""
+REPAIR_PASSES = 8
 
 
 def restream(graph: Neighbours, shards: int) -> Array:
@@ -21,12 +24,15 @@ def restream(graph: Neighbours, shards: int) -> Array:
     owner = np.full(len(degrees), shards, np.uint16)  # `shards` stands for none yet
     loads, votes = np.zeros((2, shards + 1), np.int64)
     mean = float(graph.offsets[-1]) / shards
-    for number in range(PASSES):
-        # The first pass has to fill every shard from nothing.
-        floor = (1 - SLACK) * mean if number else 0.0
+    penalty, capacity = PENALTY / mean, HEAVIEST * mean
+    for number in range(PASSES + REPAIR_PASSES):
+        if number >= PASSES:
+            if loads[:shards].min() >= LIGHTEST * mean:
+                break
+            penalty *= 2
         for first, last, neighbours in graph.windows():
             offsets = graph.offsets[first : last + 1]
-            _move_nodes(first, offsets, neighbours, owner, loads, votes, mean, floor)
+            _move_nodes(first, offsets, neighbours, owner, loads, votes, penalty, capacity)
     isolated = np.flatnonzero(degrees == 0)
     owner[isolated] = np.arange(len(isolated)) % shards
     return owner
@@ -40,14 +46,14 @@ def _move_nodes(
     owner: Array,
     loads: Array,
     votes: Array,
-    mean: float,
-    floor: float,
+    penalty: float,
+    capacity: float,
 ) -> None:
     shards = len(loads) - 1
     for row in range(len(offsets) - 1):
         start, stop = offsets[row] - offsets[0], offsets[row + 1] - offsets[0]
         degree, home = stop - start, owner[first + row]
-        if degree == 0 or (home < shards and loads[home] - degree < floor < 0):
+        if degree == 0:
             continue
         for entry in range(start, stop):
             if entry + 32 < len(neighbours):
@@ -58,11 +64,11 @@ def _move_nodes(
         for shard in range(shards):
             if loads[shard] < loads[lightest]:
                 lightest = shard
-            score = votes[shard] - degree * loads[shard] / (mean * shards)
+            score = votes[shard] - penalty * degree * loads[shard]
             votes[shard] = 0
-            if score > best_score and loads[shard] + degree <= (1 + SLACK) * mean:
+            if score > best_score and loads[shard] + degree <= capacity:
                 best, best_score = shard, score
-        if best < 0 or loads[lightest] + degree < floor < 0:
+        if best < 0:
             best = lightest
         owner[first + row] = best
         loads[best] += degree

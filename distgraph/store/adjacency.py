@@ -9,7 +9,7 @@ from distgraph.store import layout
 from distgraph.store.edges import Edges
 from distgraph.store.grouping import claim_positions, row_ranges, windows
 from distgraph.store.placement import Placement
-from distgraph.store.scratch import Columns, Scratch, Spool
+from distgraph.store.scratch import Columns, Scratch, Spool, Types
 from distgraph.store.writer import ShardedColumns
 
 _POSITION_BITS = 16
@@ -20,8 +20,8 @@ def write_adjacency(
 ) -> None:
     """`folders` has one folder a shard, and `placement` is that of the rows' node type."""
     own, other = ("dst", "src") if reverse else ("src", "dst")
-    types = {"neighbour": np.dtype(np.int32), "edge": np.dtype(np.int64)}
-    types |= {name: edges.spool.types[name] for name in edges.optional_columns}
+    optional = {name: edges.spool.types[name] for name in edges.optional_columns}
+    types: Types = {"neighbour": np.int32, "edge": np.int64, **optional}
     offsets = placement.write_offsets(folders, edges.degrees[reverse])
     cursor = offsets[placement.slot]
     placed = (

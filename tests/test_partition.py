@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from table_files import build, places, stored_edges, stored_features
+
+
+def communities(count, nodes=4000, edges=40_000, mixing=0.05):
+    random = np.random.default_rng(1)
+    src, dst = random.integers(0, nodes, (2, edges))
+    dst = np.where(random.random(edges) < mixing, dst, dst // count * count + src % count)
+    name = random.permutation(nodes + count)
+    return {"edges/n__to__n.parquet": {"src": name[src], "dst": name[dst]}}
+
+
+@pytest.mark.parametrize(("count", "shards"), [(16, 4), (3, 4), (7, 8), (40, 13)])
+def test_shards_are_balanced_and_figures_are_true(tmp_path, count, shards):
+    tables = communities(count)
+    store = build(tmp_path, tables, shards)
+    owner = np.array([shard for shard, _ in places(store, "n")])
+    ids = store.ids("n").to_numpy()
+    src, dst = (owner[np.searchsorted(ids, end)] for end in next(iter(tables.values())).values())
+    manifest = store.manifest
+    assert manifest.edge_cut == pytest.approx((src != dst).mean())
+    assert manifest.edge_cut < 0.6 * (1 - 1 / shards)
+    assert sum(manifest.shard_edges) == len(src)
+    np.testing.assert_allclose(manifest.shard_edges, np.bincount(np.append(src, dst)) / 2, atol=1)
+    np.testing.assert_allclose(manifest.shard_edges, len(src) / shards, rtol=0.1)
+
+
+def test_the_budget_does_not_change_a_byte(tmp_path):
+    small = build(tmp_path / "small", communities(16), 4, memory="1MiB")
+    large = build(tmp_path / "large", communities(16), 4, memory="1GiB")
+    assert small.manifest.files == large.manifest.files
+
+
+def test_shards_without_a_type_or_relation_load(tmp_path):
+    tables = {
+        "nodes/shop.csv": "id,size\na,1\nb,2\n",
+        "edges/shop__sells__item.csv": "src,dst\nb,x",
+    }
+    store = build(tmp_path, tables, shards=4)
+    for file in store.manifest.files:
+        store.columns(file).validate(full=True)
+    assert sum("/entries" in file for file in store.manifest.files) == 4 * 3
+    assert {info.name: info.count for info in store.manifest.nodes} == {"item": 1, "shop": 2}
+    assert stored_edges(store) == [("b", "x", 0)]
+    assert stored_features(store, "shop") == {"a": [1], "b": [2]}
+    assert sum(store.manifest.shard_edges) == 1
