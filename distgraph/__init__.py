@@ -1,1 +1,65 @@
-"""Train on heterogeneous graphs with Ray shards and torch DDP workers."""
+"""Train on heterogeneous graphs with Ray shards and torch DDP workers.
+
+Each function imports what it needs when called, so that `distgraph --help` answers at once and
+sampling never loads torch.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from distgraph.errors import InputError, RunError
+from distgraph.threads import set_threads
+
+if TYPE_CHECKING:
+    from distgraph.config import ConfigSource
+    from distgraph.sampling.graph import Graph
+
+__all__ = ["InputError", "RunError", "build", "open_graph", "set_threads", "train"]
+
+
+def train(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[str, Any]:
+    """Build the graph unless it is current, train or resume, evaluate and export.
+
+    Args:
+        config: a YAML file, or a mapping with the same keys.
+        overrides: `dotted.key=value`, as on the command line.
+        progress: whether to show progress on standard error.
+    Returns:
+        The contents of metrics.json.
+    """
+    from distgraph.config import load_config
+    from distgraph.pipeline import run
+    from distgraph.reporting.progress import show_progress
+
+    checked = load_config(config, overrides)
+    with show_progress(enabled=progress) as observe:
+        return run(checked, observe)
+
+
+def build(
+    tables: str | os.PathLike[str], store: str | os.PathLike[str], shards: int = 1, **options: Any
+) -> Graph:
+    """Build a store from tables, unless it is current, and open it.
+
+    `options` are further keys of the config's `graph` section, such as `memory="2GiB"`.
+    """
+    from distgraph.building.build import build_store
+    from distgraph.building.settings import GraphSettings
+    from distgraph.settings import Processes, parse_section, parse_value
+
+    given = {"tables": os.fspath(tables), "store": os.fspath(store), **options}
+    settings = parse_section(given, GraphSettings, "graph")
+    build_store(settings, parse_value(shards, Processes, "shards"))
+    return open_graph(store)
+
+
+def open_graph(store: str | os.PathLike[str]) -> Graph:
+    """Open a store for sampling and walks in this process."""
+    from distgraph.files import Place
+    from distgraph.sampling.client import ShardClient
+    from distgraph.sampling.graph import Graph
+    from distgraph.store.reader import Store
+
+    return Graph(ShardClient(Store(Place.at(store))))

@@ -17,3 +17,8 @@ def offsets_from(counts: Array) -> Offsets:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
+
+
+def chunks(items: Array, size: int) -> list[Array]:
+    """Consecutive pieces of at most `size` items. No items give one empty piece."""
+    return [items[start : start + size] for start in range(0, max(len(items), 1), size)]

@@ -47,3 +47,11 @@ prefetch: Kernel = intrinsic(_prefetch)
 """prefetch(array, i): start loading flat element i. Never faults, even out of bounds."""
 count_ones: Kernel = intrinsic(_count_ones)
 """count_ones(word): the set bits of a uint64."""
+
+
+@kernel
+def prefetch_row(matrix: Any, row: int) -> None:
+    """Start loading a row of a contiguous float32 matrix."""
+    width = matrix.shape[1]
+    for column in range(0, width, 16):  # one cache line
+        prefetch(matrix, row * width + column)

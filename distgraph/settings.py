@@ -10,6 +10,7 @@ import msgspec
 from distgraph.errors import InputError, suggestion
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+Processes = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
 Seed = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Rate = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Weight = Annotated[float, msgspec.Meta(ge=0)]

@@ -8,6 +8,9 @@ from functools import cache
 
 from distgraph.errors import InputError
 
+VECTORS_PER_THREAD = 8192
+"""Fewer rows of features or embeddings than this are not worth waking a thread for."""
+
 _chosen: int | None = None
 
 

@@ -1,0 +1,128 @@
+"""The command line. Commands import what they need when they run, to keep `--help` quick."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from distgraph.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from distgraph.config import ConfigSource
+
+app = typer.Typer(
+    help="Train on heterogeneous graphs, in one process or on a Ray cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Config values, as in train.epochs=20."),
+]
+Tables = Annotated[str, typer.Argument(help="Folder or URL that holds nodes/ and edges/.")]
+StoreFolder = Annotated[str, typer.Argument(help="Folder or URL of the built graph.")]
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(help="YAML file that describes the run.")],
+    overrides: Overrides = None,
+) -> None:
+    """Build the graph, train or resume, evaluate and export."""
+    _train(config, overrides or ())
+
+
+@app.command()
+def demo(overrides: Overrides = None) -> None:
+    """Train on a small generated graph."""
+    from distgraph.demo import demo_config
+
+    with demo_config(overrides or ()) as config:
+        _train(config, overrides or ())
+
+
+@app.command()
+def build(
+    tables: Tables,
+    store: StoreFolder,
+    shards: Annotated[int, typer.Option(min=1, help="Number of shards.")] = 1,
+    memory: Annotated[str | None, typer.Option(help="Memory budget, such as 2GiB.")] = None,
+    unknown_ids: Annotated[
+        str, typer.Option(help="Edges to ids that a node table lacks: refuse or drop.")
+    ] = "refuse",
+    missing_features: Annotated[
+        str, typer.Option(help="Empty or non-finite features: refuse, zero or mean.")
+    ] = "refuse",
+) -> None:
+    """Turn tables into a sharded store."""
+    from distgraph.building.build import build_store
+    from distgraph.building.settings import GraphSettings
+    from distgraph.reporting.events import Began
+    from distgraph.reporting.progress import show_progress
+    from distgraph.reporting.tables import print_store
+    from distgraph.settings import parse_section
+
+    given = {"tables": tables, "store": store, "memory": memory}
+    given |= {"unknown_ids": unknown_ids, "missing_features": missing_features}
+    settings = parse_section(given, GraphSettings, "graph")
+    with show_progress() as observe:
+        built = build_store(settings, shards, progress=lambda stage: observe(Began(stage)))
+    print_store(built.manifest)
+
+
+@app.command()
+def info(
+    store: StoreFolder,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Describe a store."""
+    from distgraph.files import Place
+    from distgraph.reporting.tables import describe_store, print_store
+    from distgraph.store.manifest import read_manifest
+
+    manifest = read_manifest(Place.at(store))
+    if as_json:
+        print(json.dumps(describe_store(manifest), indent=2))
+    else:
+        print_store(manifest)
+
+
+@app.command()
+def dataset(
+    name: Annotated[str, typer.Argument(help="Such as dblp or imdb.")],
+    tables: Tables,
+    source: Annotated[str | None, typer.Option(help="A local copy, to avoid the download.")] = None,
+) -> None:
+    """Write a public data set as tables."""
+    from distgraph.datasets import write_dataset
+
+    print(write_dataset(name, tables, source))
+
+
+def _train(source: "ConfigSource", overrides: Iterable[str]) -> None:
+    from distgraph.config import load_config
+    from distgraph.pipeline import run
+    from distgraph.reporting.progress import show_progress
+    from distgraph.reporting.tables import print_results
+
+    config = load_config(source, overrides)
+    leading = os.environ.get("RANK", "0") == "0"  # torchrun starts this command once a worker
+    with show_progress(enabled=leading) as observe:
+        metrics = run(config, observe)
+    if leading:
+        print_results(metrics, config.output)
+
+
+def main() -> None:
+    try:
+        app(prog_name="distgraph")
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        refused = isinstance(error, InputError | PermissionError | NotADirectoryError)
+        sys.exit(2 if refused else 1)

@@ -1,0 +1,146 @@
+"""One YAML file, with overrides, as typed and validated sections."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import msgspec
+import yaml
+
+from distgraph.building.settings import GraphSettings
+from distgraph.errors import InputError, suggestion
+from distgraph.files import Place
+from distgraph.models import MODELS
+from distgraph.models.base import ModelSettings
+from distgraph.reporting.prometheus import MonitoringSettings
+from distgraph.settings import Location, Positive, Processes, Settings, parse_section, parse_value
+from distgraph.tasks import TASKS
+from distgraph.tasks.base import TaskSettings
+from distgraph.training.settings import TrainSettings
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class ClusterSettings(Settings, frozen=True, kw_only=True):
+    shards: Processes | None = None
+    workers: Processes = 1
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    address: str | None = None
+    local_reads: bool = True
+    wait_seconds: Positive = 120.0
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    graph: GraphSettings
+    model: ModelSettings
+    task: TaskSettings
+    train: TrainSettings
+    cluster: ClusterSettings
+    monitoring: MonitoringSettings
+    output: str
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """`overrides` are `dotted.key=value`. Paths are made absolute, for other processes."""
+    raw = _plain(source) if isinstance(source, Mapping) else _read(source)
+    for override in overrides:
+        _apply(raw, override)
+    for key in raw:
+        if key not in Config.__struct_fields__:
+            hint = suggestion(str(key), Config.__struct_fields__)
+            raise InputError(f"Unknown config key {key}. {hint}")
+    for key in ("graph", "model", "task", "output"):
+        if raw.get(key) is None:
+            raise InputError(f"Config key {key} is missing. Add it.")
+    output = Place.at(parse_value(raw["output"], Location, "output"))
+    graph = parse_section(raw["graph"], GraphSettings, "graph")
+    if not graph.tables and not graph.store:
+        raise InputError("The config names no graph. Set graph.tables, or graph.store if built.")
+    return Config(
+        graph=msgspec.structs.replace(
+            graph,
+            tables=graph.tables and str(Place.at(graph.tables)),
+            store=str(Place.at(graph.store) if graph.store else output / "graph"),
+        ),
+        model=_parse_choice(raw["model"], "model", "name", MODELS),
+        task=_parse_choice(raw["task"], "task", "kind", TASKS),
+        train=parse_section(_optional(raw, "train"), TrainSettings, "train"),
+        cluster=parse_section(_optional(raw, "cluster"), ClusterSettings, "cluster"),
+        monitoring=parse_section(_optional(raw, "monitoring"), MonitoringSettings, "monitoring"),
+        output=str(output),
+    )
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(msgspec.to_builtins(config), sort_keys=False, allow_unicode=True)
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain YAML lets the last of two equal keys win without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, key in enumerate(keys):
+            if key in keys[:position]:
+                line = node.value[position][0].start_mark.line + 1
+                raise yaml.YAMLError(f"line {line} repeats the key {key!r}. Keep one of them")
+        return super().construct_mapping(node, deep)
+
+
+def _read(location: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        raw = yaml.load(Place.at(location).read(), _Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read the config {location}: {error.strerror or error}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise InputError(f"The config {location} is not valid YAML: {cause}.") from None
+    if not isinstance(raw, dict):
+        raise InputError(f"The config {location} must hold the keys graph, model, task and output.")
+    return raw
+
+
+def _plain(value: Any) -> Any:
+    """A copy of a config given in Python, as YAML would have read it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else copy.copy(value)
+
+
+def _apply(raw: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted:
+        raise InputError(f"Cannot understand {override!r}. Write it as in train.epochs=20.")
+    *sections, last = dotted.split(".")
+    for name in sections:
+        if raw.get(name) is None:
+            raw[name] = {}
+        raw = raw[name]
+        if not isinstance(raw, dict):
+            raise InputError(f"Cannot set {dotted}: {name} holds a value, not further keys.")
+    try:
+        # A single value stays text until its key's type is known, so output=007 is a folder.
+        structured = text.startswith(("[", "{", '"', "'")) or text == "null"
+        raw[last] = yaml.safe_load(text) if structured else text
+    except yaml.YAMLError:
+        raise InputError(f"The value in {override!r} is not valid YAML. Check its brackets.") from None
+
+
+def _optional(raw: Mapping[str, Any], key: str) -> object:
+    return {} if raw.get(key) is None else raw[key]
+
+
+def _parse_choice(raw: object, section: str, key: str, choices: Mapping[str, Any]) -> Any:
+    """A section whose `key` decides which other keys it may have."""
+    if not isinstance(raw, Mapping) or key not in raw:
+        raise InputError(
+            f"Config key {section}.{key} is missing. Set it to one of: {', '.join(choices)}."
+        )
+    choice = str(raw[key])
+    if choice not in choices:
+        hint = suggestion(choice, choices)
+        raise InputError(f"Config key {section}.{key} cannot be {choice!r}. {hint}")
+    return parse_section(raw, choices[choice].settings_type, section)

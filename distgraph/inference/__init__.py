@@ -1,0 +1,1 @@
+"""Embeddings for all nodes, and their export."""

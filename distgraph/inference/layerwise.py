@@ -1,0 +1,107 @@
+"""Embed every node: each stage once, in chunks, with its rows split across the workers."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from distgraph.arrays import Floats, Nodes
+from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.rows import NodeRows, owned_nodes, take_rows
+from distgraph.nn.runner import Runner, as_features
+from distgraph.nn.sparse import SparseMatrix
+from distgraph.sampling.client import ShardClient
+from distgraph.sampling.compaction import compact
+from distgraph.sampling.neighbours import ALL
+from distgraph.sampling.planner import fetch_reads
+from distgraph.sampling.queries import Degrees
+from distgraph.sampling.stages import (
+    Along,
+    Attributes,
+    BatchMean,
+    Learned,
+    Own,
+    Read,
+    Stage,
+    sources,
+    waves,
+)
+
+CHUNK_ROWS = 1 << 19
+"""The vectors that one chunk may read. A node with more neighbours than this is a chunk alone."""
+ROWS_PER_NODE = 16
+"""What a node's own arithmetic counts for."""
+WALKS_PER_FANOUT = 8
+
+
+class LayerWise:
+    """Single steps read all neighbours. The far ends of a longer path can be all pairs of nodes,
+    so a model that was trained on a sample of them gets a larger sample here."""
+
+    def __init__(self, client: ShardClient, runner: Runner, fanout: int, key: int) -> None:
+        self._client, self._runner, self._group, self._key = client, runner, runner.group, key
+        self._walks = min(ALL, WALKS_PER_FANOUT * fanout)
+        self._done: dict[Stage, NodeRows] = {}
+
+    @torch.no_grad()
+    def embed(self, outputs: Mapping[str, Stage]) -> dict[str, NodeRows]:
+        """Collective."""
+        order = [stage for wave in waves(outputs.values(), training=False) for stage in wave]
+        readers = Counter(source for stage in order for source in sources(stage, training=False))
+        readers.update(outputs.values())
+        for stage in reversed(order):
+            count = self._client.count(stage.node_type)
+            self._done[stage] = NodeRows(count, self._run(stage), self._group)
+            for source in sources(stage, training=False):
+                readers[source] -= 1
+                if not readers[source]:
+                    del self._done[source]
+        return {name: self._done[stage] for name, stage in outputs.items()}
+
+    def _run(self, stage: Stage) -> Floats:
+        nodes = owned_nodes(self._client.count(stage.node_type), self._group)
+        result, filled = None, 0
+        for chunk in self._chunks(stage, nodes):
+            fetched = fetch_reads(self._client, {stage: chunk}, ALL, self._walks, self._key)
+            arguments = [self._read(stage, read, chunk, fetched.get(read)) for read in stage.reads]
+            values = stage.compute(Context(chunk, None), *arguments).numpy(force=True)
+            if result is None:
+                result = np.empty((len(nodes), *values.shape[1:]), np.float32)
+            result[filled : filled + len(chunk)] = values
+            filled += len(chunk)
+        assert result is not None
+        return result
+
+    def _chunks(self, stage: Stage, nodes: Nodes) -> list[Nodes]:
+        """As many on every worker, because they fetch rows from each other in step."""
+        cost = np.full(len(nodes), ROWS_PER_NODE, np.int64)
+        for read in stage.reads:
+            if isinstance(read, Attributes):
+                cost += read.width // 64
+            elif isinstance(read, Along) and len(read.path) == 1:
+                cost += self._client.ask(Degrees(read.path[0]), nodes)
+            elif isinstance(read, Along):
+                cost += min(self._walks, self._client.count(read.source.node_type) // 4)
+        pieces = np.split(nodes, np.flatnonzero(np.diff(np.cumsum(cost) // CHUNK_ROWS)) + 1)
+        return pieces + [nodes[:0]] * (max(self._group.gather(len(pieces))) - len(pieces))
+
+    def _read(self, stage: Stage, read: Read, nodes: Nodes, fetched: Any) -> Any:
+        match read:
+            case Attributes():
+                return self._runner.to_device(as_features(read, fetched))
+            case Learned():
+                return self._own_rows(self._runner.tables[stage.name].weights, nodes)
+            case Own(source=source):
+                return self._own_rows(self._done[source].local, nodes)
+            case Along(source=source):
+                rows = self._done[source]
+                neighbours, slots = compact(fetched.columns[0], rows.count)
+                values = torch.from_numpy(rows.fetch(neighbours)).to(self._runner.device)
+                return Neighbourhood(neighbours, values, SparseMatrix(fetched.offsets, slots, len(values)))
+            case BatchMean():
+                return None
+
+    def _own_rows(self, local: Floats, nodes: Nodes) -> torch.Tensor:
+        return torch.from_numpy(take_rows(local, nodes // self._group.size)).to(self._runner.device)

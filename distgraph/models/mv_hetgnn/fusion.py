@@ -1,0 +1,52 @@
+"""Hierarchical autoencoders that fuse the views of one node type."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+from torch.nn.functional import elu
+
+from distgraph.nn.context import Context
+
+
+class Fusion(nn.Module):
+    """One autoencoder compresses each view; another compresses all their codes."""
+
+    def __init__(self, depths: Sequence[int], width: int, code_width: int) -> None:
+        super().__init__()
+        self.depths = list(depths)
+        views = len(depths)
+        self.view_encoders = _orthogonal(views, width, code_width)
+        self.view_decoders = _orthogonal(views, code_width, width)
+        self.encoder = _orthogonal(1, views * code_width, width)
+        self.decoder = _orthogonal(1, width, views * code_width)
+
+    def forward(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
+        return self._encode(tops)[-1]
+
+    def error(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
+        """[n, 1]: half the mean squared error of the views, plus that of the codes."""
+        views, codes, joined, fused = self._encode(tops)
+        view_error = ((codes @ self.view_decoders).relu() - views).square().mean((0, 2))
+        code_error = (fused @ self.decoder[0] - joined).square().mean(1)
+        return ((view_error + code_error) / 2)[:, None]
+
+    def overlap(self) -> torch.Tensor:
+        """The mean size of the products of different columns, in each level's encoders."""
+        return _off_diagonal(self.view_encoders) + _off_diagonal(self.encoder)
+
+    def _encode(self, tops: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        views = torch.stack([top / depth for top, depth in zip(tops, self.depths, strict=True)])
+        codes = elu(views @ self.view_encoders)
+        joined = codes.transpose(0, 1).flatten(1)
+        return views, codes, joined, joined @ self.encoder[0]
+
+
+def _orthogonal(count: int, rows: int, columns: int) -> nn.Parameter:
+    matrices = [nn.init.orthogonal_(torch.empty(rows, columns)) for _ in range(count)]
+    return nn.Parameter(torch.stack(matrices))
+
+
+def _off_diagonal(encoders: torch.Tensor) -> torch.Tensor:
+    products = encoders.mT @ encoders
+    return (products * (1 - torch.eye(products.shape[-1], device=products.device))).abs().mean()

@@ -1,0 +1,97 @@
+"""MV-HetGNN's layers: input maps, then encoders and fusion, stacked."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+import torch
+from torch import nn
+from torch.nn.functional import elu
+
+from distgraph.models.base import Model, Width
+from distgraph.models.inputs import InputMap, input_read
+from distgraph.models.mv_hetgnn.encoder import EgoEncoder
+from distgraph.models.mv_hetgnn.fusion import Fusion
+from distgraph.models.views import Views, ViewSettings
+from distgraph.nn.context import Context
+from distgraph.nn.sparse import SparseMatrix
+from distgraph.sampling.stages import Along, Own, Stage
+from distgraph.schema.graph import Schema
+from distgraph.schema.views import route
+from distgraph.settings import Weight
+from distgraph.store.reader import Store
+
+
+class MvHetGnnSettings(ViewSettings, frozen=True, kw_only=True):
+    code_width: Width | None = None
+    reconstruction: Weight = 0.1
+    orthogonality: Weight = 100.0
+
+
+class MvHetGnn(Model):
+    settings_type = MvHetGnnSettings
+
+    def __init__(self, settings: MvHetGnnSettings, store: Store, node_types: Sequence[str]) -> None:
+        super().__init__(settings, store, node_types)
+        width, views = settings.width, Views(settings, store.schema)
+        self.inputs, self.fusions = nn.ModuleList(), nn.ModuleList()
+        encoders = [
+            EgoEncoder(store.schema, width, settings.dropout) for _ in range(settings.layers)
+        ]
+        self.encoders = nn.ModuleList(encoders)
+        errors: list[Stage] = []
+
+        @cache
+        def after(layers: int, node_type: str) -> Stage:
+            if not layers:
+                read = input_read(settings, store, node_type)
+                self.inputs.append(InputMap(read, width, settings.dropout))
+                start = partial(self._start, self.inputs[-1])
+                return Stage(f"input/{node_type}", node_type, (read,), start)
+            paths = views.of(node_type)
+            tops = encoders[layers - 1].stages(f"level{layers}", paths, partial(after, layers - 1))
+            fusion = Fusion([len(path) + 1 for path in paths], width, settings.code_width or width)
+            self.fusions.append(fusion)
+            name = f"{layers}/{node_type}"
+            errors.append(Stage(f"error{name}", node_type, tuple(map(Own, tops)), fusion.error))
+            fuse = fusion if layers == settings.layers else lambda *given: elu(fusion(*given))
+            return Stage(f"fused{name}", node_type, tuple(map(Own, tops)), fuse)
+
+        self.embeddings = {kind: after(settings.layers, kind) for kind in node_types}
+        if settings.reconstruction:
+            self.seed_losses["reconstruction"] = {
+                kind: _seed_error(errors, kind, store.schema, settings.reconstruction)
+                for kind in node_types
+            }
+        self.settings = views.resolved()
+
+    def regularisers(self) -> dict[str, torch.Tensor]:
+        if not self.settings.orthogonality:
+            return {}
+        overlaps = [fusion.overlap() for fusion in self.modules() if isinstance(fusion, Fusion)]
+        return {"orthogonality": self.settings.orthogonality * torch.stack(overlaps).mean()}
+
+    def _start(
+        self, linear: nn.Module, context: Context, values: torch.Tensor | SparseMatrix
+    ) -> torch.Tensor:
+        return context.dropout(linear(context, values).relu_(), self.settings.dropout)
+
+
+def _seed_error(errors: Sequence[Stage], node_type: str, schema: Schema, weight: float) -> Stage:
+    """A seed's reconstruction loss: the mean over all fusions, at the seed or nearest to it.
+
+    Workers share the nodes around their seeds, so a mean over those would depend on the layout.
+    """
+    reads = []
+    for error in errors:
+        path = route(schema, node_type, error.node_type)
+        if path is not None:
+            for step in reversed(path):
+                name, read = f"{error.name}/{step}/{node_type}", Along((step,), error)
+                error = Stage(name, step.start, (read,), lambda _, near: near.mean())
+            reads.append(Own(error))
+    return Stage(
+        f"reconstruction/{node_type}",
+        node_type,
+        tuple(reads),
+        lambda _, *each: weight * torch.stack(each).mean(0),
+    )

@@ -1,0 +1,117 @@
+"""Run a model's stages on a sampled plan."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from distgraph.arrays import Nodes
+from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.group import Group, mean_over_workers
+from distgraph.nn.rows import Exchange
+from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.table import Table
+from distgraph.sampling.keys import derive_key
+from distgraph.sampling.planner import Plan
+from distgraph.sampling.ragged import Ragged
+from distgraph.sampling.shard import Reply
+from distgraph.sampling.stages import Along, Attributes, BatchMean, Learned, Own, Read, Stage, waves
+from distgraph.store.reader import Store
+
+
+class Inputs:
+    """A plan as operators. They keep their transposes, so a repeated batch costs them once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.links: dict[Read, SparseMatrix] = {
+            read: SparseMatrix(offsets, plan.slots[read], len(plan.nodes[read.source]))
+            for read, offsets in plan.offsets.items()
+            if isinstance(read, Along)
+        }
+        self.attributes = {
+            read: as_features(read, reply)
+            for read, reply in plan.attributes.items()
+            if isinstance(read, Attributes)
+        }
+
+
+@dataclass
+class Pass:
+    """One forward pass."""
+
+    outputs: dict[Stage, torch.Tensor] = field(default_factory=dict)
+    fetched: list[tuple[Table, Exchange, torch.Tensor]] = field(default_factory=list)
+    """Table rows that were read. After the backward pass they hold their gradients."""
+
+
+class Runner:
+    """Holds this worker's part of the stages' tables."""
+
+    def __init__(
+        self, stages: Iterable[Stage], store: Store, group: Group, device: torch.device, seed: int
+    ) -> None:
+        self.group, self.device = group, device
+        self.tables = {
+            stage.name: Table(
+                store.node_info(stage.node_type).count,
+                read.width,
+                read.spread,
+                derive_key(seed, "table", stage.name),
+                group,
+            )
+            for wave in waves(stages, training=True)
+            for stage in wave
+            for read in stage.reads
+            if isinstance(read, Learned)
+        }
+
+    def run(self, inputs: Inputs, key: int | None) -> Pass:
+        """Collective. `key` is for dropout, and None outside training."""
+        plan, done = inputs.plan, Pass()
+        values: dict[Stage, torch.Tensor] = {}
+
+        def rows(source: Stage, reader: Hashable) -> torch.Tensor:
+            return _select(values[source], plan.slots[reader])
+
+        def argument(stage: Stage, read: Read) -> Any:
+            match read:
+                case Attributes():
+                    return self.to_device(inputs.attributes[read])
+                case Learned():
+                    table, exchange = self.tables[stage.name], Exchange(plan.nodes[stage], self.group)
+                    learned = torch.from_numpy(exchange.fetch(table.weights)).to(self.device)
+                    done.fetched.append((table, exchange, learned.requires_grad_(key is not None)))
+                    return learned
+                case Own(source=source):
+                    return rows(source, read)
+                case Along(source=source):
+                    return Neighbourhood(plan.nodes[source], values[source], inputs.links[read])
+                case BatchMean(source=source):
+                    return None if key is None else mean_over_workers(rows(source, read), self.group)
+
+        for stage, nodes in reversed(plan.nodes.items()):
+            context = Context(nodes, None if key is None else derive_key(key, stage.name))
+            values[stage] = stage.compute(context, *(argument(stage, read) for read in stage.reads))
+            if stage in plan.slots:
+                done.outputs[stage] = rows(stage, stage)
+        return done
+
+    def to_device(self, features: torch.Tensor | SparseMatrix) -> torch.Tensor | SparseMatrix:
+        return features.to(self.device) if isinstance(features, torch.Tensor) else features
+
+
+def as_features(read: Attributes, reply: Reply) -> torch.Tensor | SparseMatrix:
+    if isinstance(reply, Ragged):
+        columns, values = (np.require(column, requirements="W") for column in reply.columns)
+        return SparseMatrix(reply.offsets, columns, read.width, values)
+    # A reply from another process is read-only, which torch does not support.
+    return torch.from_numpy(np.require(reply, requirements="W"))
+
+
+def _select(values: torch.Tensor, slots: Nodes) -> torch.Tensor:
+    if len(slots) == len(values) and (slots[1:] > slots[:-1]).all():
+        return values
+    return values.index_select(0, torch.from_numpy(slots.astype(np.int64)).to(values.device))

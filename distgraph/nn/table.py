@@ -1,0 +1,67 @@
+"""A learnable vector for each node, kept in the workers' host memory with its Adam state."""
+
+import math
+
+import numpy as np
+
+from distgraph.arrays import Floats, Nodes
+from distgraph.jit import float_kernel, kernel, prefetch_row
+from distgraph.nn.adam import BETAS, EPSILON
+from distgraph.nn.group import Group
+from distgraph.nn.rows import Exchange, owned_nodes
+from distgraph.sampling.keys import draw, uniform
+from distgraph.threads import VECTORS_PER_THREAD, in_parts
+
+
+class Table:
+    def __init__(self, count: int, width: int, spread: float, key: int, group: Group) -> None:
+        self.nodes = owned_nodes(count, group)
+        self.weights = np.empty((len(self.nodes), width), np.float32)
+        self.moments = np.zeros((len(self.nodes), 2 * width), np.float32)
+        """Adam's first moments, then its second."""
+        _initialise(self.weights, self.nodes, spread * math.sqrt(3), key)
+
+    def update(
+        self, exchange: Exchange, gradient: Floats, step: int, rate: float, decay: float
+    ) -> None:
+        """An Adam step on the rows that any worker fetched; others stay as they are. Collective.
+
+        `gradient` is averaged over workers, as DDP does for dense weights. `step` counts from 1.
+        """
+        rows, sums = exchange.send_back(gradient)
+        first, second = (1 - beta**step for beta in BETAS)
+        numbers = np.array([1 / exchange.group.size, decay, rate / first, 1 / second], np.float32)
+        in_parts(
+            lambda a, b: _adam(self.weights, self.moments, rows[a:b], sums[a:b], numbers),
+            len(rows),
+            VECTORS_PER_THREAD,
+        )
+
+
+@kernel
+def _initialise(weights: Floats, nodes: Nodes, bound: float, key: int) -> None:
+    for row in range(len(nodes)):
+        stream = draw(key, nodes[row])
+        for column in range(weights.shape[1]):
+            weights[row, column] = (2 * uniform(stream, column) - 1) * bound
+
+
+@float_kernel
+def _adam(weights: Floats, moments: Floats, rows: Nodes, sums: Floats, numbers: Floats) -> None:
+    share, decay, rate, correction = numbers[0], numbers[1], numbers[2], numbers[3]
+    fresh, fresh_square = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1])
+    width = weights.shape[1]
+    for i in range(len(rows)):
+        ahead = rows[min(i + 4, len(rows) - 1)]
+        prefetch_row(weights, ahead)
+        prefetch_row(moments, ahead)
+        row = np.uint64(rows[i])
+        for column in range(np.uint64(width)):
+            square_column = column + np.uint64(width)
+            gradient = sums[i, column] * share + decay * weights[row, column]
+            mean = moments[row, column]
+            square = moments[row, square_column]
+            mean += fresh * (gradient - mean)
+            square += fresh_square * (gradient * gradient - square)
+            moments[row, column], moments[row, square_column] = mean, square
+            weights[row, column] -= rate * mean / (np.sqrt(square * correction) + np.float32(EPSILON))

@@ -1,0 +1,118 @@
+"""From a config to results: build, check, then hand the job to its workers."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+import torch
+
+from distgraph.building.build import build_store
+from distgraph.config import Config
+from distgraph.errors import InputError
+from distgraph.files import Place
+from distgraph.job import Job, Metrics, assemble, work
+from distgraph.nn.group import Group
+from distgraph.output import Output
+from distgraph.reporting.events import Began, Noted, Observer, ignore
+from distgraph.sampling.client import ShardClient
+from distgraph.store.manifest import Manifest
+from distgraph.store.reader import Store
+from distgraph.training import checkpoints
+from distgraph.training.settings import MAY_CHANGE_ON_RESUME, TrainSettings, make_schedule
+
+
+def run(config: Config, observe: Observer) -> Metrics:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return _run_under_torchrun(config, observe)
+    job = prepare(config, observe)
+    if job.store.manifest.shards == config.cluster.workers == 1:
+        return work(job, ShardClient(job.store), Group(), _device(config, 0), observe)
+    from distgraph.distributed.launch import run_on_ray  # Ray takes a second to import
+
+    return run_on_ray(job, observe)
+
+
+def prepare(config: Config, observe: Observer) -> Job:
+    """Make every check that can be made before training, and only then take over the output."""
+    place = Place.at(config.output)
+    Output.check(place)
+    earlier = next((found.identity for _, found in checkpoints.committed(place)), None)
+
+    def check_graph(manifest: Manifest) -> None:
+        if earlier and earlier["graph"] != manifest.fingerprint:
+            raise _cannot_resume(place, "its graph differs from this one")
+
+    store = _open_store(config, check_graph, observe)
+    check_graph(store.manifest)
+    for note in store.manifest.notes:
+        observe(Noted(note))
+    config = _resolve(config, store)
+    identity = _identity(config, store)
+    for key, value in (earlier or {}).items():
+        if identity.get(key) != value:
+            raise _cannot_resume(place, f"its {key} is {value!r}, not {identity.get(key)!r}")
+    return Job(config, store, Output.claim(place), identity)
+
+
+def _open_store(config: Config, accept: Callable[[Manifest], None], observe: Observer) -> Store:
+    shards = config.cluster.shards
+    if config.graph.tables:
+        return build_store(
+            config.graph, shards or 1, accept=accept, progress=lambda stage: observe(Began(stage))
+        )
+    store = Store(Place.at(str(config.graph.store)))
+    if shards not in (None, store.manifest.shards):
+        raise InputError(
+            f"Config key cluster.shards is {shards}, but {store.place} has {store.manifest.shards}. "
+            "Leave the key out, or set graph.tables so that the store can be built again."
+        )
+    return store
+
+
+def _resolve(config: Config, store: Store) -> Config:
+    model, task = assemble(config, ShardClient(store), Group())
+    schedule = make_schedule(config.train, model, task.train_size, store)
+    return msgspec.structs.replace(
+        config,
+        model=model.settings,
+        task=task.settings,
+        train=TrainSettings(**msgspec.structs.asdict(schedule)),
+        cluster=msgspec.structs.replace(config.cluster, shards=store.manifest.shards),
+    )
+
+
+def _identity(config: Config, store: Store) -> checkpoints.Identity:
+    identity: checkpoints.Identity = {"graph": store.manifest.fingerprint}
+    for section in ("model", "task", "train"):
+        values = msgspec.json.decode(msgspec.json.encode(getattr(config, section)))
+        identity |= {f"{section}.{k}": v for k, v in values.items() if k not in MAY_CHANGE_ON_RESUME}
+    return identity
+
+
+def _cannot_resume(place: Place, difference: str) -> InputError:
+    return InputError(
+        f"{place} holds a run that cannot be resumed: {difference}. "
+        f"Name another output, or remove {place / 'checkpoints'} to train from the start."
+    )
+
+
+def _device(config: Config, local_rank: int) -> torch.device:
+    choice = config.cluster.device
+    if choice == "cuda" and not torch.cuda.is_available():
+        raise InputError("Config key cluster.device is cuda, but torch sees no GPU. Set it to cpu.")
+    on_gpu = choice != "cpu" and torch.cuda.is_available()
+    return torch.device("cuda", local_rank) if on_gpu else torch.device("cpu")
+
+
+def _run_under_torchrun(config: Config, observe: Observer) -> Metrics:
+    """torchrun has started the workers. Each reads all shards itself."""
+    device = _device(config, int(os.environ["LOCAL_RANK"]))
+    torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        group = Group.join()
+        job = group.gather(prepare(config, observe) if group.rank == 0 else None)[0]
+        assert job is not None
+        metrics = work(job, ShardClient(job.store), group, device, ignore if group.rank else observe)
+        return group.gather(metrics)[0]
+    finally:
+        torch.distributed.destroy_process_group()

@@ -1,0 +1,1 @@
+"""What a run shows of itself: Prometheus metrics, progress and results."""

@@ -1,0 +1,70 @@
+"""Results and stores as tables for a terminal."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from distgraph.store.manifest import Manifest
+
+
+def print_results(metrics: Mapping[str, Any], output: str) -> None:
+    rows = {"valid": metrics["valid"], "test": metrics["test"]}
+    rows |= {f"test, SVM on {float(f):.0%}": s for f, s in metrics.get("svm", {}).items()}
+    rows |= {f"baseline: {name}": scores for name, scores in metrics["baselines"].items()}
+    names = list(dict.fromkeys(name for scores in rows.values() for name in scores))
+    cells = (
+        [label, *(f"{scores[name]:.4f}" if name in scores else "" for name in names)]
+        for label, scores in rows.items()
+        if scores
+    )
+    _print(_table(["", *names], cells), f"Results are in {output}")
+
+
+def describe_store(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "nodes": {info.name: info.count for info in manifest.nodes},
+        "edges": {str(info.relation): info.count for info in manifest.relations},
+        "features": {info.name: info.features.width for info in manifest.nodes if info.features},
+        "held_out": {str(i.relation): i.held_out for i in manifest.relations if i.held_out},
+        "shards": manifest.shards,
+        "edge_cut": manifest.edge_cut,
+        "shard_edges": manifest.shard_edges,
+        "bytes": sum(file.size for file in manifest.files.values()),
+        "format": manifest.format,
+        "fingerprint": manifest.fingerprint,
+        "notes": manifest.notes,
+    }
+
+
+def print_store(manifest: Manifest) -> None:
+    facts = describe_store(manifest)
+
+    def counts(kind: str, extra: str) -> Table:
+        rows = ([k, f"{n:,}", f"{facts[extra].get(k, 0):,}"] for k, n in facts[kind].items())
+        return _table([kind, "count", extra.replace("_", " ")], rows)
+
+    _print(
+        counts("nodes", "features"),
+        counts("edges", "held_out"),
+        f"Shards: {manifest.shards}. Edges cut: {manifest.edge_cut:.1%}. "
+        f"Size: {facts['bytes'] / 2**20:,.1f} MiB.",
+        *manifest.notes,
+    )
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
+    table = Table()
+    for column, name in enumerate(header):
+        table.add_column(name, justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _print(*items: Table | str) -> None:
+    # Without markup, brackets in the user's names stay text.
+    console = Console(markup=False, highlight=False, emoji=False)
+    for item in items:
+        console.print(item, soft_wrap=isinstance(item, str))

@@ -1,0 +1,1 @@
+"""Samples, walks and features from the shards of a store. No torch and no Ray."""

@@ -1,0 +1,104 @@
+"""Route queries to the shards that own their nodes, and put the replies back in order."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distgraph.arrays import Array, Nodes, Offsets
+from distgraph.jit import kernel
+from distgraph.sampling.ragged import Ragged, interleave
+from distgraph.sampling.shard import LocalShard, Part, Query, Reply, Shard
+from distgraph.store import layout
+from distgraph.store.reader import Store
+
+
+class Request(NamedTuple):
+    query: Query
+    nodes: Nodes
+    extra: Array | None = None
+
+
+class ShardClient:
+    """The whole graph, as seen through its shards. Safe to use from several threads."""
+
+    def __init__(self, store: Store, shards: Sequence[Shard] | None = None) -> None:
+        self.store = store
+        self.shards = shards or [LocalShard(store, n) for n in range(store.manifest.shards)]
+
+    def count(self, node_type: str) -> int:
+        return self.store.node_info(node_type).count
+
+    def owners(self, node_type: str, nodes: Nodes) -> Array:
+        if len(self.shards) == 1:
+            return np.zeros(len(nodes), np.uint16)
+        return self._placement(node_type)[0][nodes]
+
+    def ask(self, query: Query, nodes: Nodes, extra: Array | None = None) -> Any:
+        return self.ask_all([Request(query, nodes, extra)])[0]
+
+    def ask_all(self, requests: Sequence[Request]) -> list[Any]:
+        """Answer several queries with one request to each shard."""
+        if len(self.shards) == 1:
+            whole = [Part(query, nodes, nodes, extra) for query, nodes, extra in requests]
+            return self.shards[0].submit(whole)()
+        parts: list[list[Part]] = [[] for _ in self.shards]
+        places: list[dict[int, Array]] = []
+        for query, nodes, extra in requests:
+            owner, row = self._placement(query.node_type)
+            order, bounds, rows = _group_by_shard(nodes, owner, row, len(self.shards))
+            places.append({})
+            # An empty request still goes to one shard, which knows the shape of the reply.
+            for shard in np.flatnonzero(np.diff(bounds)).tolist() or [0]:
+                span = slice(bounds[shard], bounds[shard + 1])
+                place = places[-1][shard] = order[span]
+                values = None if extra is None else extra[place]
+                parts[shard].append(Part(query, rows[span], nodes[place], values))
+        pending = {n: self.shards[n].submit(asked) for n, asked in enumerate(parts) if asked}
+        replies = {shard: iter(wait()) for shard, wait in pending.items()}
+        return [
+            _merge([next(replies[shard]) for shard in place], list(place.values()))
+            for place in places
+        ]
+
+    def _placement(self, node_type: str) -> tuple[Array, Nodes]:
+        file = layout.placement(self.store.kind[node_type])
+        return self.store.array(file, "shard"), self.store.array(file, "row")
+
+
+def _merge(replies: list[Any], places: list[Array]) -> Reply:
+    if len(replies) == 1:
+        return replies[0]
+    size = sum(map(len, places))
+    if isinstance(replies[0], Ragged):
+        return interleave(replies, places, size)
+    merged = np.empty((size, *replies[0].shape[1:]), replies[0].dtype)
+    for reply, place in zip(replies, places, strict=True):
+        merged[place] = reply
+    return merged
+
+
+@kernel
+def _group_by_shard(
+    nodes: Nodes, owner: Array, row: Nodes, shards: int
+) -> tuple[Array, Offsets, Nodes]:
+    """A stable order by shard, each shard's bounds in it, and the rows in that order.
+
+    A node of -1, which is a finished walker, goes to shard 0 as row -1.
+    """
+    owners, rows = np.zeros(len(nodes), np.int32), np.empty(len(nodes), np.int32)
+    for i in range(len(nodes)):
+        rows[i] = -1
+        if nodes[i] >= 0:
+            owners[i], rows[i] = owner[nodes[i]], row[nodes[i]]
+    bounds = np.zeros(shards + 2, np.int64)
+    for shard in owners:
+        bounds[shard + 2] += 1
+    for shard in range(shards):
+        bounds[shard + 2] += bounds[shard + 1]
+    order, ordered_rows = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int32)
+    for i in range(len(nodes)):
+        out = bounds[owners[i] + 1]
+        bounds[owners[i] + 1] += 1
+        order[out], ordered_rows[out] = i, rows[i]
+    return order, bounds[:-1], ordered_rows

@@ -1,0 +1,89 @@
+"""How a model declares what it needs: a graph of stages, each with a vector for every node.
+
+Training samples backwards from the seeds through these reads; inference runs each stage once
+for all nodes. A stage's value for a node may depend only on what it reads for that node.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from distgraph.schema.graph import Metapath
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    name: str
+    """Unique in its model. It keys the stage's samples and dropout."""
+    node_type: str
+    reads: tuple["Read", ...]
+    compute: Callable[..., Any]
+    """Called with a context and one argument for each read; returns a tensor [nodes, ...]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Attributes:
+    """The node's features from the tables: a tensor, or a sparse matrix."""
+
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """The node's row in a learnable table that belongs to the stage."""
+
+    width: int
+    spread: float
+    """The standard deviation of the rows before training."""
+
+
+@dataclass(frozen=True, eq=False)
+class Own:
+    """The same node's vector in an earlier stage."""
+
+    source: Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Along:
+    """The vectors, in an earlier stage, of the nodes at the far end of `path`."""
+
+    path: Metapath
+    source: Stage
+
+
+@dataclass(frozen=True, eq=False)
+class BatchMean:
+    """The mean of an earlier stage over the batch's seeds on all workers; None at inference."""
+
+    source: Stage
+
+
+Read = Attributes | Learned | Own | Along | BatchMean
+
+
+def waves(outputs: Iterable[Stage], *, training: bool) -> list[list[Stage]]:
+    """The stages that `outputs` need, from the outputs down. Each follows all its readers."""
+    order: dict[Stage, None] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage not in order:
+            for source in sources(stage, training=training):
+                visit(source)
+            order[stage] = None
+
+    for output in outputs:
+        visit(output)
+    depth = dict.fromkeys(order, 0)
+    for stage in reversed(order):
+        for source in sources(stage, training=training):
+            depth[source] = max(depth[source], depth[stage] + 1)
+    return [[s for s in order if depth[s] == level] for level in range(max(depth.values()) + 1)]
+
+
+def sources(stage: Stage, *, training: bool) -> list[Stage]:
+    return [
+        read.source
+        for read in stage.reads
+        if isinstance(read, Own | Along) or (training and isinstance(read, BatchMean))
+    ]

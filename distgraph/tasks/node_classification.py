@@ -1,0 +1,122 @@
+"""Node classification with a linear head and cross-entropy."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from distgraph.arrays import Array, Floats, Nodes, chunks
+from distgraph.errors import InputError
+from distgraph.nn.group import Group
+from distgraph.nn.rows import NodeRows
+from distgraph.sampling.client import ShardClient
+from distgraph.settings import Rate
+from distgraph.tasks.base import Batch, Embeddings, Scores, Task, TaskSettings
+from distgraph.tasks.class_metrics import f1_scores
+from distgraph.tasks.labels import labelled_type, read_labels
+from distgraph.tasks.splits import keyed_subset
+
+PROTOCOL_NODES = 5000
+"""The most test nodes that the SVM and K-means are given."""
+LOGITS_AT_ONCE = 1 << 22
+
+
+class NodeClassificationSettings(TaskSettings, frozen=True, kw_only=True):
+    target: str | None = None
+    valid_fraction: Rate = 0.1
+    test_fraction: Rate = 0.2
+    select: Literal["loss", "macro_f1", "micro_f1"] = "loss"
+    protocols: bool = True
+
+
+class NodeClassification(Task):
+    settings_type = NodeClassificationSettings
+
+    def __init__(
+        self, settings: NodeClassificationSettings, client: ShardClient, width: int, group: Group
+    ) -> None:
+        self.target = labelled_type(client.store, settings.target)
+        super().__init__(msgspec.structs.replace(settings, target=self.target), client, width, group)
+        fractions = settings.valid_fraction, settings.test_fraction
+        if sum(fractions) >= 1:
+            raise InputError(
+                "task.valid_fraction and task.test_fraction leave nothing to train on. Lower them."
+            )
+        self.labels = read_labels(client.store, self.target, settings.split_seed, *fractions)
+        self.node_types = [self.target]
+        self.train_size, self.valid_size = len(self.labels.train), len(self.labels.valid)
+        self.head = nn.Linear(width, len(self.labels.classes))
+
+    def train_batch(self, examples: Array, key: int) -> Batch:
+        return self._batch(self.labels.train[examples])
+
+    def valid_batch(self, examples: Array) -> Batch:
+        return self._batch(self.labels.valid[examples])
+
+    def loss(self, embeddings: Embeddings, batch: Batch) -> torch.Tensor:
+        logits = self.head(embeddings[self.target])
+        return cross_entropy(logits, batch.targets.to(logits.device), reduction="sum")
+
+    def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
+        loss, pairs = 0.0, []
+        for embeddings, batch in batches:
+            loss += self.loss(embeddings, batch).item()
+            predicted = self.head(embeddings[self.target]).argmax(1)
+            pairs.append(torch.stack([batch.targets, predicted.cpu()], dim=1).numpy())
+        scores = f1_scores(*self.group.concatenate(np.concatenate(pairs)).T)
+        scores["loss"] = self.group.sum(np.array([loss])).item() / self.valid_size
+        select = self.settings.select
+        return scores, scores[select] if select == "loss" else -scores[select]
+
+    def evaluate(self, embeddings: Mapping[str, NodeRows]) -> dict[str, Any]:
+        rows, labels = embeddings[self.target], self.labels
+        metrics: dict[str, Any] = {"valid": {}, "test": {}, "baselines": {}}
+        for name, nodes in (("valid", labels.valid), ("test", labels.test)):
+            if len(nodes):
+                own = nodes[nodes % self.group.size == self.group.rank]
+                predicted = self._predict(rows.local, own // self.group.size)
+                pairs = self.group.concatenate(np.stack([labels.codes[own], predicted], axis=1))
+                metrics[name] = f1_scores(*pairs.T)
+        judged = keyed_subset(labels.test, PROTOCOL_NODES, "protocols")
+        vectors = rows.fetch(judged if self.group.rank == 0 else judged[:0])
+        if len(vectors):
+            self._compare(metrics, vectors, labels.codes[judged])
+        return metrics
+
+    def predictions(self, embeddings: Mapping[str, NodeRows]) -> Iterator[tuple[str, pa.Table]]:
+        rows, ids = embeddings[self.target], self.client.store.ids(self.target)
+        for nodes in chunks(rows.nodes, 1 << 18):
+            predicted = self.labels.classes.take(self._predict(rows.local, nodes // self.group.size))
+            yield self.target, pa.table({"id": ids.take(nodes), "prediction": predicted})
+
+    def _batch(self, nodes: Nodes) -> Batch:
+        # In shard order, so that each worker's share lies on few shards.
+        by_shard = np.argsort(self.client.owners(self.target, nodes), kind="stable")
+        seeds = self.group.share(nodes[by_shard])
+        targets = torch.from_numpy(self.labels.codes[seeds].astype(np.int64))
+        return Batch({self.target: seeds}, len(seeds), targets)
+
+    def _predict(self, vectors: Floats, rows: Nodes) -> Array:
+        device, size = self.head.weight.device, LOGITS_AT_ONCE // len(self.labels.classes)
+        parts = (torch.from_numpy(vectors[part]).to(device) for part in chunks(rows, size))
+        return np.concatenate([self.head(part).argmax(1).numpy(force=True) for part in parts])
+
+    def _compare(self, metrics: dict[str, Any], vectors: Floats, truth: Array) -> None:
+        """Add the baselines and the papers' protocols."""
+        # Imported late: only one worker needs scikit-learn, and it takes most of a second.
+        from distgraph.tasks.class_baselines import baseline_predictions
+        from distgraph.tasks.protocols import agreement, kmeans_scores, svm_scores
+
+        everyone = self.labels.codes[self.labels.test]
+        for name, predicted in baseline_predictions(self.client, self.labels).items():
+            scores = f1_scores(everyone, predicted)
+            clustering = agreement(everyone, predicted) if self.settings.protocols else {}
+            metrics["baselines"][name] = scores | clustering
+        if self.settings.protocols:
+            metrics["test"] |= kmeans_scores(vectors, truth)
+            metrics["svm"] = svm_scores(vectors, truth)

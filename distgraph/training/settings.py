@@ -1,0 +1,89 @@
+"""The `train` section, and the values that graph and model give to the keys left open."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import msgspec
+
+from distgraph.models.base import Model
+from distgraph.sampling.neighbours import ALL
+from distgraph.sampling.stages import Along, Attributes, Stage, waves
+from distgraph.schema.graph import Metapath
+from distgraph.settings import Count, Positive, Seed, Settings, Weight
+from distgraph.store.reader import Store
+
+WHOLE_ROWS = 500_000
+WHOLE_EDGES = 60_000_000
+WHOLE_FEATURES = 200_000_000
+"""A model trains on the whole graph if its stages stay within these three sums."""
+
+
+class TrainSettings(Settings, frozen=True, kw_only=True):
+    epochs: Count | None = None
+    patience: Count | None = None
+    batch_size: Count | None = None
+    fanout: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | Literal["all"] | None = None
+    learning_rate: Positive | None = None
+    weight_decay: Weight | None = None
+    seed: Seed = 0
+    checkpoint_seconds: Weight = 60.0
+
+
+MAY_CHANGE_ON_RESUME = {"epochs", "patience", "checkpoint_seconds", "protocols"}
+
+
+class Schedule(msgspec.Struct, frozen=True, kw_only=True):
+    """TrainSettings with nothing left open."""
+
+    epochs: int
+    patience: int
+    batch_size: int
+    fanout: int | Literal["all"]
+    learning_rate: float
+    weight_decay: float
+    seed: int
+    checkpoint_seconds: float
+
+    @property
+    def most_neighbours(self) -> int:
+        return ALL if self.fanout == "all" else self.fanout
+
+
+def make_schedule(given: TrainSettings, model: Model, examples: int, store: Store) -> Schedule:
+    """Only graph and config decide, never the machine, so that a run is the same everywhere."""
+    whole = given.fanout in (None, "all") and fits_whole(model.training_stages(), store)
+    batch_size = given.batch_size or (examples if whole else 1024)
+    steps = math.ceil(examples / batch_size)
+    return Schedule(
+        # The more steps an epoch has, the fewer epochs it takes to converge or to show a stall.
+        epochs=given.epochs or min(300, max(10, 10_000 // steps)),
+        patience=given.patience or max(3, math.ceil(30 / math.sqrt(steps))),
+        batch_size=batch_size,
+        fanout=given.fanout or ("all" if whole else 10),
+        learning_rate=given.learning_rate or model.learning_rate,
+        weight_decay=model.weight_decay if given.weight_decay is None else given.weight_decay,
+        seed=given.seed,
+        checkpoint_seconds=given.checkpoint_seconds,
+    )
+
+
+def fits_whole(outputs: Sequence[Stage], store: Store) -> bool:
+    rows = edges = features = 0
+    for stage in (stage for wave in waves(outputs, training=True) for stage in wave):
+        info = store.node_info(stage.node_type)
+        rows += info.count
+        for read in stage.reads:
+            if isinstance(read, Along):
+                edges += _most_pairs(read.path, store)
+            elif isinstance(read, Attributes) and info.features and not info.features.sparse:
+                features += info.count * read.width
+    return rows <= WHOLE_ROWS and edges <= WHOLE_EDGES and features <= WHOLE_FEATURES
+
+
+def _most_pairs(path: Metapath, store: Store) -> int:
+    """An upper bound on the pairs of nodes that `path` joins."""
+    edges = store.relation_info(path[0].relation).count
+    widest = (store.relation_info(step.relation).max_degree[step.reverse] for step in path[1:])
+    every_pair = store.node_info(path[0].start).count * store.node_info(path[-1].end).count
+    return min(edges * math.prod(widest), max(edges, every_pair))
