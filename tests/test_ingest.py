@@ -54,6 +54,10 @@ def test_parquet_ids_join_csv_ids(tmp_path, column, text, expected):
     assert "{},{}".format(*stored_edges(store)[0]) == text
 
 
+def test_ids_printed_as_floats_are_noted(tmp_path):
+    assert "'1.0'" in notes(build(tmp_path, {f"{EDGES}.csv": "src,dst\n1.0,2\n2.0,1\n"}))
+
+
 def test_parts_may_spell_ids_differently(tmp_path):
     parts = {f"{EDGES}/a.parquet": {"src": [1], "dst": [2]}, f"{EDGES}/b.csv": "dst,src\n01,2\n"}
     assert stored_edges(build(tmp_path, parts)) == [("1", "2", 0), ("2", "01", 1)]

@@ -10,6 +10,7 @@ from distgraph.ingest.discovery import Inputs
 from distgraph.ingest.echoes import mark_echoes
 from distgraph.ingest.edges import read_edges
 from distgraph.ingest.features import Features
+from distgraph.ingest.ids import float_spelling
 from distgraph.ingest.nodes import NodeSet, nodes_from_edges, read_nodes
 from distgraph.ingest.table import Table
 from distgraph.partition.assignment import assign_shards
@@ -92,6 +93,11 @@ def _read_node_types(
                 )
         else:
             nodes[name] = nodes_from_edges(name, edge_tables)
+        if odd := float_spelling(nodes[name].dictionary.ids):
+            notes.append(
+                f"{name} has ids such as {odd!r}. Ids are kept as written, so 1.0 and 1 are two "
+                "nodes. If they are integers, write them in full and without a point."
+            )
     return nodes
 
 

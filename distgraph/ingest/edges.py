@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import DTypeLike
 
-from distgraph.arrays import Array, Nodes
+from distgraph.arrays import Nodes
 from distgraph.ingest.cells import read_exists, read_floats, read_splits
 from distgraph.ingest.ids import read_ids
 from distgraph.ingest.nodes import NodeSet
@@ -56,13 +56,14 @@ def read_edges(
     return edges
 
 
-def _find_nodes(rows: Rows, end: str, nodes: NodeSet, drop: bool) -> Array:
-    found: Nodes = nodes.dictionary.find(read_ids(rows, end))
-    if not drop:
+def _find_nodes(rows: Rows, end: str, nodes: NodeSet, drop: bool) -> Nodes:
+    found = nodes.dictionary.find(read_ids(rows, end))
+    if not drop and nodes.table and found.min() < 0:
         rows.refuse(
             found < 0,
             end,
-            f"{{}} is not an id in {nodes.table.place if nodes.table else nodes.name}. "
+            f"{{}} is not an id in {nodes.table.place}, "
+            f"whose ids look like {nodes.dictionary.ids[0].as_py()!r}. "
             "Add that node, or drop such edges with graph.unknown_ids=drop "
             "(for `distgraph build`, --unknown-ids drop).",
         )

@@ -70,6 +70,14 @@ def integers_among(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     return integers.filter(fits), positions.filter(fits)
 
 
+def float_spelling(ids: pa.Array) -> str | None:
+    """An id that looks like an integer which pandas or a spreadsheet printed as a float."""
+    if not is_text(ids.type):
+        return None
+    found = np.flatnonzero(matches(ids, r"-?\d+\.0+|-?\d\.\d+[eE]\+\d+"))
+    return ids[int(found[0])].as_py() if len(found) else None
+
+
 def join_ids(parts: Sequence[pa.Array]) -> pa.Array:
     kind = pa.large_string() if any(is_text(part.type) for part in parts) else pa.int64()
     return pa.concat_arrays([pa.nulls(0, kind), *(part.cast(kind) for part in parts)])

@@ -47,7 +47,7 @@ def _check_required(part: ParquetPart | TextPart, required: Sequence[str]) -> No
     for name in required:
         if name not in part.types:
             found = shorten(", ".join(map(repr, part.types)))
-            remedy = f"Name the id columns {' and '.join(required)}."
+            remedy = f"The table needs {' and '.join(required)}; rename or add that column."
             if isinstance(part, TextPart):
                 remedy += (
                     " The header must be the first line, with no title or comment above it,"

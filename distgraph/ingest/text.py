@@ -146,16 +146,12 @@ def _separator(header: str) -> str:
 def _without_blank_rows(rows: Rows) -> Rows:
     blank = np.ones(len(rows), np.bool_)
     for column in rows.columns.values():
-        if not column.null_count and len(rows.columns) > 1 and not pc.any(_spaces(column)).as_py():
+        blank &= to_numpy(pc.or_kleene(column.is_null(), pc.ascii_is_space(column)))
+        if not blank.any():
             return rows
-        blank &= to_numpy(pc.or_kleene(column.is_null(), _spaces(column)))
     kept = to_arrow(~blank)
     columns = {name: column.filter(kept) for name, column in rows.columns.items()}
     return Rows(rows.file, columns, np.flatnonzero(~blank) + rows.numbers[0], rows.header_line)
-
-
-def _spaces(column: pa.Array) -> pa.Array:
-    return pc.ascii_is_space(column)
 
 
 def _refuse_open_quote(rows: Rows) -> None:
