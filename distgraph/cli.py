@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +10,7 @@ import typer
 from distgraph.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from distgraph.config import ConfigSource
+    from distgraph.config import Config
 
 app = typer.Typer(
     help="Train on heterogeneous graphs, in one process or on a Ray cluster.",
@@ -35,16 +34,17 @@ def train(
     overrides: Overrides = None,
 ) -> None:
     """Build the graph, train or resume, evaluate and export."""
-    _train(config, overrides or ())
+    from distgraph.config import load_config
+
+    _train(load_config(config, overrides or ()))
 
 
 @app.command()
 def demo(overrides: Overrides = None) -> None:
     """Train on a small generated graph."""
-    from distgraph.demo import demo_config
+    from distgraph.demo import prepare_demo
 
-    with demo_config(overrides or ()) as config:
-        _train(config, overrides or ())
+    _train(prepare_demo(overrides or ()))
 
 
 @app.command()
@@ -105,13 +105,11 @@ def dataset(
     print(write_dataset(name, tables, source))
 
 
-def _train(source: "ConfigSource", overrides: Iterable[str]) -> None:
-    from distgraph.config import load_config
+def _train(config: "Config") -> None:
     from distgraph.pipeline import run
     from distgraph.reporting.progress import show_progress
     from distgraph.reporting.tables import print_results
 
-    config = load_config(source, overrides)
     leading = os.environ.get("RANK", "0") == "0"  # torchrun starts this command once a worker
     with show_progress(enabled=leading) as observe:
         metrics = run(config, observe)

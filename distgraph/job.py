@@ -85,7 +85,7 @@ def work(
 
 def _train(job: Job, learner: Learner, observe: Observer) -> Metrics:
     state = State(learner)
-    checkpoints.resume(state, job.output)
+    checkpoints.resume(state, job.output, observe)
     resumed = state.position.step
     if resumed:
         observe(Noted(f"Resuming from step {resumed}."))

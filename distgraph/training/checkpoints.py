@@ -3,7 +3,6 @@
 Table rows are saved with their node indices, so any number of workers can load them.
 """
 
-import logging
 import zlib
 from typing import Any
 
@@ -16,6 +15,7 @@ from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.output import Output
+from distgraph.reporting.events import Noted, Observer, ignore
 from distgraph.training.state import Position, State
 
 FORMAT = 1
@@ -26,8 +26,6 @@ KEPT = 2
 
 Identity = dict[str, Any]
 """By dotted key, all that must stay the same for a run to be resumed."""
-
-log = logging.getLogger(__name__)
 
 
 class Part(msgspec.Struct):
@@ -49,7 +47,7 @@ class DamagedError(Exception):
     pass
 
 
-def committed(output: Place) -> list[tuple[Place, Checkpoint]]:
+def committed(output: Place, observe: Observer = ignore) -> list[tuple[Place, Checkpoint]]:
     """The checkpoints that have a manifest, newest first."""
     found = []
     for folder in reversed((output / "checkpoints").children()):
@@ -61,7 +59,7 @@ def committed(output: Place) -> list[tuple[Place, Checkpoint]]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (msgspec.DecodeError, KeyError, TypeError) as error:
-            log.warning("Skipping checkpoint %s: its manifest is damaged (%s).", folder, error)
+            observe(Noted(f"Skipping checkpoint {folder}: its manifest is damaged ({error})."))
     return found
 
 
@@ -96,10 +94,10 @@ def save(state: State, output: Output, identity: Identity) -> None:
                 old.remove()
 
 
-def resume(state: State, output: Output) -> None:
+def resume(state: State, output: Output, observe: Observer) -> None:
     """Load the newest checkpoint that is whole, if there is any. Collective."""
     group = state.group
-    found = group.gather(committed(output.place) if group.rank == 0 else [])[0]
+    found = group.gather(committed(output.place, observe) if group.rank == 0 else [])[0]
     for folder, checkpoint in found:
         try:
             _load(state, folder, checkpoint)
@@ -110,8 +108,7 @@ def resume(state: State, output: Output) -> None:
         if not problem:
             state.position = checkpoint.position
             return
-        if group.rank == 0:
-            log.warning("Skipping checkpoint %s: %s.", folder, problem)
+        observe(Noted(f"Skipping checkpoint {folder}: {problem}."))
     if found:
         raise InputError(
             f"Every checkpoint in {output.place / 'checkpoints'} is damaged. "

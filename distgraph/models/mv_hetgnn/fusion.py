@@ -4,9 +4,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import nn
-from torch.nn.functional import elu
+from torch.nn.functional import elu, smooth_l1_loss
 
 from distgraph.nn.context import Context
+
+SMOOTHING = 0.03
+"""Below this, |x| is rounded off to a parabola. At the kink, where the penalty holds most
+products, rounding would decide the gradient's sign and runs on different layouts would part."""
 
 
 class Fusion(nn.Module):
@@ -49,4 +53,4 @@ def _orthogonal(count: int, rows: int, columns: int) -> nn.Parameter:
 
 def _off_diagonal(encoders: torch.Tensor) -> torch.Tensor:
     products = encoders.mT @ encoders
-    return (products * (1 - torch.eye(products.shape[-1], device=products.device))).abs().mean()
+    return smooth_l1_loss(products, products.diagonal(dim1=1, dim2=2).diag_embed(), beta=SMOOTHING)

@@ -1,0 +1,1 @@
+"""Shard actors and DDP workers on Ray. Nothing else imports Ray."""
