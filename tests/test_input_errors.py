@@ -78,6 +78,8 @@ CASES = {
     "missing column": ({CSV: "source,target\n1,2\n"}, "no column src|'source'"),
     "title": ({CSV: "My edges\nsrc,dst\n1,2\n"}, "'my edges'|title"),
     "repeated column": ({CSV: "src,dst,SRC\n1,2,3\n"}, "two columns named 'src'"),
+    "second header": ({CSV: "src,dst\n1,2\nsrc,dst\n3,4\n"}, "line 3|repeats the header"),
+    "endless header": ({CSV: "src,dst," + "x" * 200_000}, "cannot be read as CSV"),
     "short row": ({CSV: LONG + "5\n"}, "line 5002|2 cells"),
     "open quote": ({CSV: 'src,dst,note\n1,2,"a\n3,4,b\n'}, "row 1|never closes"),
     "open quote in an id": ({CSV: 'src,dst\n1,"2\n3,4"\n'}, "row 1|quote"),

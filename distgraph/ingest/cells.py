@@ -83,14 +83,23 @@ def null_where(column: pa.Array, condition: pa.Array) -> pa.Array:
     return pc.if_else(condition, pa.nulls(len(column), column.type), column)
 
 
+def try_cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None if some text does not parse."""
+    try:
+        # Arrow composes a message for every bad cell, so a column of words should fail early.
+        values[:64].cast(kind, safe=False)
+        return values.cast(kind, safe=False)
+    except pa.ArrowInvalid:
+        return None
+
+
 def parse_numbers(values: pa.Array) -> tuple[Array, Array | None]:
     """Numbers with NaN for missing ones, and which cells, if any, are not numbers."""
     if values.type == pa.float32():
         return filled(values, np.nan), None
-    try:
-        return filled(values.cast(pa.float64(), safe=False), np.nan), None
-    except pa.ArrowInvalid:
-        text = pc.utf8_trim_whitespace(values)
+    if (floats := try_cast(values, pa.float64())) is not None:
+        return filled(floats, np.nan), None
+    text = pc.utf8_trim_whitespace(values)
     meanings = MISSING | TRUTH
     word, numeric = find_words(text, list(meanings)), matches(text, NUMBER)
     numbers = np.array(list(meanings.values()))[word]

@@ -9,7 +9,7 @@ from distgraph.schema.graph import Relation
 
 _SUFFIX = re.compile(r"\.(parquet|parq|pq|(csv|tsv)(\.gz)?)$", re.IGNORECASE)
 _PROSE = re.compile(r"(readme|licen[cs]e)(\.(txt|rst))?|.*\.md|thumbs\.db|desktop\.ini", re.I)
-_LEFTOVER = re.compile(r"\..*|~\$.*|.*\.crc|_[^.]*|.*_\$folder\$")
+_LEFTOVER = re.compile(r"\..*|~\$.*|.*\.crc|_(?!.*__)[^.]*|.*_\$folder\$")
 _LAYOUT = "nodes/<type> and edges/<src>__<relation>__<dst>, each a Parquet or CSV file or a folder"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgraph.ingest.cells import is_text, is_true, matches
+from distgraph.ingest.cells import is_text, is_true, matches, try_cast
 from distgraph.ingest.rows import Rows
 from distgraph.store.buffers import text_bytes, to_arrow, to_numpy
 
@@ -54,11 +54,8 @@ def _whole_numbers(rows: Rows, name: str) -> pa.Array:
 
 def _as_integers(text: pa.Array) -> pa.Array | None:
     """Only if they print as the same text: 007 and +7 are not 7."""
-    try:
-        integers = text.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None
-    return integers if integers.cast(pa.large_string()).equals(text) else None
+    integers = try_cast(text, pa.int64())
+    return integers if integers is not None and integers.cast(text.type).equals(text) else None
 
 
 def integers_among(text: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -16,8 +16,9 @@ import pyarrow.csv
 
 from distgraph.errors import InputError
 from distgraph.files import Place
+from distgraph.ingest.cells import is_true
 from distgraph.ingest.rows import Rows, column_names, shorten
-from distgraph.store.buffers import text_bytes, to_arrow, to_numpy
+from distgraph.store.buffers import text_array, text_bytes, to_arrow, to_numpy
 
 _NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8 (in Excel, as CSV UTF-8)."
 
@@ -29,7 +30,9 @@ class TextPart:
         self._compression = "gzip" if file.name.lower().endswith(".gz") else None
         self._header_line, header, self.is_empty = self._read_head()
         self._separator = _separator(header)
-        cells = next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))
+        with self._explaining_errors():
+            cells = next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))
+        self._header_cells = cells
         self.types = dict.fromkeys(column_names(file, cells), pa.large_string())
 
     def batches(self, names: Sequence[str], batch_values: int) -> Iterator[Rows]:
@@ -45,6 +48,7 @@ class TextPart:
                 if len(filled):
                     rows = filled
                     self._note_line_breaks(rows)
+                    self._refuse_second_header(rows)
                     wanted = {name: rows.columns[name] for name in names}
                     yield Rows(self.file, wanted, rows.numbers, self._header_line)
         if rows:
@@ -81,6 +85,15 @@ class TextPart:
             ),
         )
 
+    def _refuse_second_header(self, rows: Rows) -> None:
+        """Files joined with cat would otherwise add nodes called src and dst."""
+        same = np.ones(len(rows), np.bool_)
+        for cell, column in zip(self._header_cells, rows.columns.values(), strict=True):
+            if cell and same.any():
+                same &= is_true(pc.equal(column, text_array([cell])[0]))
+        if same.any():
+            raise InputError(f"{rows.where(int(same.argmax()))} repeats the header. Remove it.")
+
     def _note_line_breaks(self, rows: Rows) -> None:
         for name, column in rows.columns.items():
             if (text_bytes(column)[1] == ord("\n")).any():
@@ -107,7 +120,7 @@ class TextPart:
             yield
         except UnicodeDecodeError:
             raise InputError(f"{self.file} {_NOT_UTF8}") from None
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, csv.Error, pa.ArrowException) as error:
             raise InputError(f"{self.file}{_explain(str(error))}") from None
 
 
