@@ -72,7 +72,9 @@ def build(
     given |= {"unknown_ids": unknown_ids, "missing_features": missing_features}
     settings = parse_section(given, GraphSettings, "graph")
     with show_progress() as observe:
-        built = build_store(settings, shards, progress=lambda stage: observe(Began(stage)))
+        built = build_store(
+            settings, shards, progress=lambda stage: observe(Began(stage.capitalize()))
+        )
     print_store(built.manifest)
 
 

@@ -126,7 +126,9 @@ def _apply(raw: dict[str, Any], override: str) -> None:
         structured = text.startswith(("[", "{", '"', "'")) or text == "null"
         raw[last] = yaml.safe_load(text) if structured else text
     except yaml.YAMLError:
-        raise InputError(f"The value in {override!r} is not valid YAML. Check its brackets.") from None
+        raise InputError(
+            f"The value in {override!r} is not valid YAML. Check its brackets."
+        ) from None
 
 
 def _optional(raw: Mapping[str, Any], key: str) -> object:

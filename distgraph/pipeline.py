@@ -58,7 +58,10 @@ def _open_store(config: Config, accept: Callable[[Manifest], None], observe: Obs
     shards = config.cluster.shards
     if config.graph.tables:
         return build_store(
-            config.graph, shards or 1, accept=accept, progress=lambda stage: observe(Began(stage))
+            config.graph,
+            shards or 1,
+            accept=accept,
+            progress=lambda stage: observe(Began(stage.capitalize())),
         )
     store = Store(Place.at(str(config.graph.store)))
     if shards not in (None, store.manifest.shards):
@@ -85,7 +88,9 @@ def _identity(config: Config, store: Store) -> checkpoints.Identity:
     identity: checkpoints.Identity = {"graph": store.manifest.fingerprint}
     for section in ("model", "task", "train"):
         values = msgspec.json.decode(msgspec.json.encode(getattr(config, section)))
-        identity |= {f"{section}.{k}": v for k, v in values.items() if k not in MAY_CHANGE_ON_RESUME}
+        identity |= {
+            f"{section}.{k}": v for k, v in values.items() if k not in MAY_CHANGE_ON_RESUME
+        }
     return identity
 
 
@@ -112,7 +117,9 @@ def _run_under_torchrun(config: Config, observe: Observer) -> Metrics:
         group = Group.join()
         job = group.gather(prepare(config, observe) if group.rank == 0 else None)[0]
         assert job is not None
-        metrics = work(job, ShardClient(job.store), group, device, ignore if group.rank else observe)
+        metrics = work(
+            job, ShardClient(job.store), group, device, ignore if group.rank else observe
+        )
         return group.gather(metrics)[0]
     finally:
         torch.distributed.destroy_process_group()

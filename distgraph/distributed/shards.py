@@ -48,7 +48,9 @@ def start_shards(store: Store, workers: int) -> list[RemoteShard]:
     return [RemoteShard(n, actor.remote(store, n)) for n in range(store.manifest.shards)]
 
 
-def connect_client(store: Store, remote: Sequence[RemoteShard], *, local_reads: bool) -> ShardClient:
+def connect_client(
+    store: Store, remote: Sequence[RemoteShard], *, local_reads: bool
+) -> ShardClient:
     """With `local_reads`, a shard on this machine is read through its memory maps."""
     here = ray.get_runtime_context().get_node_id()
     asked = [shard.actor.node.remote() for shard in remote]

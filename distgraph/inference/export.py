@@ -12,6 +12,7 @@ from distgraph.errors import RunError
 from distgraph.files import Place
 from distgraph.nn.rows import NodeRows
 from distgraph.output import folder_name
+from distgraph.store.buffers import to_arrow
 from distgraph.store.reader import Store
 
 NUMBERS_AT_ONCE = 1 << 23
@@ -30,8 +31,11 @@ def embedding_tables(
                     "Lower train.learning_rate and train into a new output."
                 )
             offsets = np.arange(len(nodes) + 1, dtype=np.int32) * width
-            column = pa.ListArray.from_arrays(offsets, vectors.ravel())
-            yield node_type, pa.table({"id": store.ids(node_type).take(nodes), "embedding": column})
+            column = pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(vectors.ravel()))
+            yield (
+                node_type,
+                pa.table({"id": store.ids(node_type).take(to_arrow(nodes)), "embedding": column}),
+            )
 
 
 def write_parts(tables: Iterable[tuple[str, pa.Table]], place: Place, rank: int) -> None:
@@ -43,6 +47,8 @@ def write_parts(tables: Iterable[tuple[str, pa.Table]], place: Place, rank: int)
                 part = place / folder_name(name) / f"part-{rank:05d}.parquet"
                 file = stack.enter_context(part.open_for_writing())
                 # Learned floats neither repeat nor compress.
-                writer = pq.ParquetWriter(file, table.schema, use_dictionary=False, compression=None)
+                writer = pq.ParquetWriter(
+                    file, table.schema, use_dictionary=False, compression=None
+                )
                 writers[name] = stack.enter_context(writer)
             writers[name].write_table(table)

@@ -99,7 +99,9 @@ class LayerWise:
                 rows = self._done[source]
                 neighbours, slots = compact(fetched.columns[0], rows.count)
                 values = torch.from_numpy(rows.fetch(neighbours)).to(self._runner.device)
-                return Neighbourhood(neighbours, values, SparseMatrix(fetched.offsets, slots, len(values)))
+                return Neighbourhood(
+                    neighbours, values, SparseMatrix(fetched.offsets, slots, len(values))
+                )
             case BatchMean():
                 return None
 

@@ -10,13 +10,15 @@ from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.stages import Attributes, Learned
 from distgraph.store.reader import Store
 
+SPREAD = 0.01
+"""Small, because a node that training never reaches keeps its random row."""
+
 
 def input_read(settings: ModelSettings, store: Store, node_type: str) -> Attributes | Learned:
     info = store.node_info(node_type)
     choice = settings.inputs.get(node_type, "attributes" if info.features else "ids")
     if choice == "ids":
-        # As if one-hot ids went through a linear map with Glorot's initialisation.
-        return Learned(settings.width, spread=(2 / (info.count + settings.width)) ** 0.5)
+        return Learned(settings.width, SPREAD)
     if not info.features:
         raise InputError(
             f"Config key model.inputs.{node_type} is 'attributes', but nodes/{node_type} has no "
@@ -28,10 +30,12 @@ def input_read(settings: ModelSettings, store: Store, node_type: str) -> Attribu
 class InputMap(nn.Module):
     """Brings an input to `width`, after dropout. A table is that wide already."""
 
-    def __init__(self, read: Attributes | Learned, width: int, dropout: float) -> None:
+    def __init__(
+        self, read: Attributes | Learned, width: int, dropout: float, gain: float = 1
+    ) -> None:
         super().__init__()
         self.dropout = dropout
-        self.weight = glorot(read.width, width) if isinstance(read, Attributes) else None
+        self.weight = glorot(read.width, width, gain=gain) if isinstance(read, Attributes) else None
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, context: Context, values: torch.Tensor | SparseMatrix) -> torch.Tensor:

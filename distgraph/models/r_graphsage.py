@@ -67,6 +67,8 @@ class SageLayer(nn.Module):
     def forward(self, context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
         parts = [own, *(neighbours.mean() for neighbours in around)]
         total: torch.Tensor = self.bias
-        for site, (part, weight) in enumerate(zip(parts, self.weight.split(self.sizes), strict=True)):
+        for site, (part, weight) in enumerate(
+            zip(parts, self.weight.split(self.sizes), strict=True)
+        ):
             total = torch.addmm(total, context.dropout(part, self.dropout, str(site)), weight)
         return total if self.last else total.relu_()

@@ -29,7 +29,9 @@ class Group:
 
     def share(self, items: Array) -> Array:
         """This worker's contiguous part of `items`. It may be empty. Not collective."""
-        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+        return items[
+            len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size
+        ]
 
     def sum(self, values: Array) -> Array:
         if self.size == 1:

@@ -28,7 +28,9 @@ class Exchange:
             asked, ones = np.bincount(owner, minlength=group.size), [1] * group.size
             self._asked = asked.tolist()
             self._served = group.all_to_all(asked, ones, ones).tolist()
-            self.rows = group.all_to_all(nodes[self._order] // group.size, self._asked, self._served)
+            self.rows = group.all_to_all(
+                nodes[self._order] // group.size, self._asked, self._served
+            )
 
     def fetch(self, local: Floats) -> Floats:
         """The nodes' rows, given this worker's part of the matrix."""

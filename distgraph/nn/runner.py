@@ -81,7 +81,10 @@ class Runner:
                 case Attributes():
                     return self.to_device(inputs.attributes[read])
                 case Learned():
-                    table, exchange = self.tables[stage.name], Exchange(plan.nodes[stage], self.group)
+                    table, exchange = (
+                        self.tables[stage.name],
+                        Exchange(plan.nodes[stage], self.group),
+                    )
                     learned = torch.from_numpy(exchange.fetch(table.weights)).to(self.device)
                     done.fetched.append((table, exchange, learned.requires_grad_(key is not None)))
                     return learned
@@ -90,7 +93,9 @@ class Runner:
                 case Along(source=source):
                     return Neighbourhood(plan.nodes[source], values[source], inputs.links[read])
                 case BatchMean(source=source):
-                    return None if key is None else mean_over_workers(rows(source, read), self.group)
+                    return (
+                        None if key is None else mean_over_workers(rows(source, read), self.group)
+                    )
 
         for stage, nodes in reversed(plan.nodes.items()):
             context = Context(nodes, None if key is None else derive_key(key, stage.name))

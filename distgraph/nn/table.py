@@ -64,4 +64,6 @@ def _adam(weights: Floats, moments: Floats, rows: Nodes, sums: Floats, numbers: 
             mean += fresh * (gradient - mean)
             square += fresh_square * (gradient * gradient - square)
             moments[row, column], moments[row, square_column] = mean, square
-            weights[row, column] -= rate * mean / (np.sqrt(square * correction) + np.float32(EPSILON))
+            weights[row, column] -= (
+                rate * mean / (np.sqrt(square * correction) + np.float32(EPSILON))
+            )

@@ -60,7 +60,9 @@ class Monitor:
             self._valid.labels(metric).set(value)
 
     @contextmanager
-    def serving(self, settings: MonitoringSettings, rank: int, output: Place) -> Iterator[str | None]:
+    def serving(
+        self, settings: MonitoringSettings, rank: int, output: Place
+    ) -> Iterator[str | None]:
         """Serve the metrics, and list the address in a file for Prometheus's `file_sd_configs`."""
         if not settings.enabled:
             yield None

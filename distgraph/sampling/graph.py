@@ -17,6 +17,7 @@ from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.walks import random_walks
 from distgraph.schema.graph import Metapath
 from distgraph.schema.metapaths import MetapathText, parse_metapath
+from distgraph.store.buffers import to_numpy
 
 Fanout = int | Literal["all"]
 
@@ -57,7 +58,7 @@ class Graph:
         nodes = self._checked(node_type, np.ravel(index))
         known = self._store.ids(node_type)
         if pa.types.is_integer(known.type):
-            return known.to_numpy()[nodes].reshape(np.shape(index))
+            return to_numpy(known)[nodes].reshape(np.shape(index))
         return np.array(known.take(nodes).to_pylist(), object).reshape(np.shape(index))
 
     def sample(
@@ -115,7 +116,9 @@ class Graph:
                 if bad == -1
                 else f"graph.index({node_type!r}, ids) turns ids into indices."
             )
-            raise InputError(f"{bad} is not the index of one of {count} {node_type!r} nodes. {hint}")
+            raise InputError(
+                f"{bad} is not the index of one of {count} {node_type!r} nodes. {hint}"
+            )
         return nodes.astype(np.int32)
 
 

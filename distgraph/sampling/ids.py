@@ -8,6 +8,7 @@ import pyarrow as pa
 from distgraph.arrays import Array, Nodes
 from distgraph.errors import InputError
 from distgraph.jit import kernel
+from distgraph.store.buffers import text_bytes, to_numpy
 
 
 def find_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
@@ -16,26 +17,21 @@ def find_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
     if not len(given):
         return np.empty(0, np.int32)
     if known.type == given.type == pa.int64():
-        places = np.searchsorted(known.to_numpy(), given.to_numpy())
+        places = np.searchsorted(to_numpy(known), to_numpy(given))
     elif known.type == pa.int64():
         numbers = [int(text) if _is_integer(text) else 0 for text in given.to_pylist()]
-        places = np.searchsorted(known.to_numpy(), numbers)
+        places = np.searchsorted(to_numpy(known), numbers)
     else:
         given = given.cast(pa.large_string())
-        places = _search_texts(*text_buffers(known), *text_buffers(given))
+        places = _search_texts(*text_bytes(known), *text_bytes(given))
     places = places.clip(max=len(known) - 1)
     found = known.take(places).cast(given.type) if len(known) else pa.nulls(len(given))
     if not found.equals(given):
-        missing = next(b for a, b in zip(found.to_pylist(), given.to_pylist(), strict=True) if a != b)
+        missing = next(
+            b for a, b in zip(found.to_pylist(), given.to_pylist(), strict=True) if a != b
+        )
         raise InputError(f"No {node_type!r} node has the id {missing!r}.")
     return places.astype(np.int32)
-
-
-def text_buffers(texts: pa.Array) -> tuple[Array, Array]:
-    """The offsets and UTF-8 bytes of a large_string array."""
-    _, offsets, text = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    return bounds, np.frombuffer(text or b"", np.uint8)
 
 
 def _as_arrow(ids: Any, node_type: str) -> pa.Array:

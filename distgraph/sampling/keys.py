@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from distgraph.arrays import Array
 from distgraph.jit import kernel
-from distgraph.sampling.ids import text_buffers
+from distgraph.store.buffers import text_bytes
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -49,7 +49,7 @@ def uniforms(key: int, counters: Array) -> Array:
 
 def hash_ids(ids: pa.Array) -> Array:
     """An int64 for each of the user's ids. An integer and its text hash alike."""
-    return _hash_texts(*text_buffers(ids.cast(pa.large_string())))
+    return _hash_texts(*text_bytes(ids.cast(pa.large_string())))
 
 
 @kernel

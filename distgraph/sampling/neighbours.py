@@ -16,7 +16,9 @@ TILE = 256
 RUN = 16
 
 
-def sample_neighbours(adjacency: Ragged, rows: Nodes, nodes: Nodes, fanout: int, key: int) -> Ragged:
+def sample_neighbours(
+    adjacency: Ragged, rows: Nodes, nodes: Nodes, fanout: int, key: int
+) -> Ragged:
     """Up to `fanout` neighbours of each node, whose lists are at `rows` of the adjacency."""
     starts, degrees, offsets = locate_rows(adjacency.offsets, rows, fanout)
     drawn = np.empty(offsets[-1], np.int32)

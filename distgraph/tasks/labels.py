@@ -11,6 +11,7 @@ from distgraph.errors import InputError
 from distgraph.sampling.keys import hash_ids
 from distgraph.schema.graph import Split
 from distgraph.store import layout
+from distgraph.store.buffers import to_numpy
 from distgraph.store.reader import Store
 from distgraph.tasks.splits import draw_split
 
@@ -60,9 +61,10 @@ def read_labels(store: Store, node_type: str, seed: int, valid: float, test: flo
             f"{where} has {len(classes)} different values. "
             f"Node classification needs from 2 to {MOST_CLASSES} classes."
         )
-    codes = pc.index_in(labels, classes).fill_null(-1).to_numpy()
+    found = pc.index_in(labels, classes)
+    codes = np.where(to_numpy(found.is_valid()), to_numpy(found), -1)
     if "split" in columns.schema.names:
-        split = columns["split"].to_numpy()
+        split = to_numpy(columns["split"])
         unlabelled = np.flatnonzero((split != Split.NONE) & (codes < 0))
         if len(unlabelled):
             raise InputError(

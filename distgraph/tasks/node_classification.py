@@ -16,6 +16,7 @@ from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.settings import Rate
+from distgraph.store.buffers import to_arrow
 from distgraph.tasks.base import Batch, Embeddings, Scores, Task, TaskSettings
 from distgraph.tasks.class_metrics import f1_scores
 from distgraph.tasks.labels import labelled_type, read_labels
@@ -41,7 +42,9 @@ class NodeClassification(Task):
         self, settings: NodeClassificationSettings, client: ShardClient, width: int, group: Group
     ) -> None:
         self.target = labelled_type(client.store, settings.target)
-        super().__init__(msgspec.structs.replace(settings, target=self.target), client, width, group)
+        super().__init__(
+            msgspec.structs.replace(settings, target=self.target), client, width, group
+        )
         fractions = settings.valid_fraction, settings.test_fraction
         if sum(fractions) >= 1:
             raise InputError(
@@ -91,8 +94,10 @@ class NodeClassification(Task):
     def predictions(self, embeddings: Mapping[str, NodeRows]) -> Iterator[tuple[str, pa.Table]]:
         rows, ids = embeddings[self.target], self.client.store.ids(self.target)
         for nodes in chunks(rows.nodes, 1 << 18):
-            predicted = self.labels.classes.take(self._predict(rows.local, nodes // self.group.size))
-            yield self.target, pa.table({"id": ids.take(nodes), "prediction": predicted})
+            predicted = self.labels.classes.take(
+                to_arrow(self._predict(rows.local, nodes // self.group.size))
+            )
+            yield self.target, pa.table({"id": ids.take(to_arrow(nodes)), "prediction": predicted})
 
     def _batch(self, nodes: Nodes) -> Batch:
         # In shard order, so that each worker's share lies on few shards.

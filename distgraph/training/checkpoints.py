@@ -54,7 +54,9 @@ def committed(output: Place, observe: Observer = ignore) -> list[tuple[Place, Ch
         try:
             content = (folder / MANIFEST).read()
             if msgspec.json.decode(content)["format"] > FORMAT:
-                raise InputError(f"{folder} was written by a newer distgraph. Upgrade to resume it.")
+                raise InputError(
+                    f"{folder} was written by a newer distgraph. Upgrade to resume it."
+                )
             found.append((folder, msgspec.json.decode(content, type=Checkpoint)))
         except (FileNotFoundError, NotADirectoryError):
             continue

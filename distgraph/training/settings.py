@@ -62,7 +62,7 @@ def make_schedule(given: TrainSettings, model: Model, examples: int, store: Stor
         batch_size=batch_size,
         fanout=given.fanout or ("all" if whole else 10),
         learning_rate=given.learning_rate or model.learning_rate,
-        weight_decay=model.weight_decay if given.weight_decay is None else given.weight_decay,
+        weight_decay=model.prior / examples if given.weight_decay is None else given.weight_decay,
         seed=given.seed,
         checkpoint_seconds=given.checkpoint_seconds,
     )

@@ -6,11 +6,16 @@ from functools import partial
 import torch
 from torch import nn
 
-from distgraph.models.base import glorot
+from distgraph.models.mv_hetgnn.anchored import Anchored
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Metapath, Schema, Step
 from distgraph.schema.trie import trie_levels
+
+
+NEIGHBOUR_GAIN = 2
+"""W_dir starts as this multiple of the identity: an untrained encoder already spreads inputs
+along the metapath, where a random matrix would scramble them and lose half to the ReLU."""
 
 
 class EgoEncoder(nn.Module):
@@ -26,10 +31,12 @@ class EgoEncoder(nn.Module):
         self.relation_number = {relation: n for n, relation in enumerate(schema.relations)}
         self.translation = nn.Parameter(torch.zeros(len(schema.relations), 2, width))
         """t_r, by relation and direction."""
-        self.direction = glorot(2, width, width)
+        self.direction = Anchored(NEIGHBOUR_GAIN * torch.eye(width).repeat(2, 1, 1))
         self._levels: dict[Metapath, Stage] = {}
 
-    def stages(self, name: str, views: Sequence[Metapath], x: Callable[[str], Stage]) -> list[Stage]:
+    def stages(
+        self, name: str, views: Sequence[Metapath], x: Callable[[str], Stage]
+    ) -> list[Stage]:
         """The top level of each view. `x` gives the stage of a node type's starting vectors."""
         for tail in trie_levels(views):
             if tail not in self._levels:
@@ -46,7 +53,7 @@ class EgoEncoder(nn.Module):
     def _level(
         self, step: Step, context: Context, x: torch.Tensor, below: Neighbourhood
     ) -> torch.Tensor:
-        weight = self.direction[int(step.reverse)]
+        weight = self.direction()[int(step.reverse)]
         shift = self.translation[self.relation_number[step.relation], int(step.reverse)] @ weight
         message = torch.addcmul(below.mean_of_linear(weight), below.any(), shift)
         return context.dropout(x + message.relu_(), self.dropout)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn.functional import elu, smooth_l1_loss
 
+from distgraph.models.mv_hetgnn.anchored import Anchored
 from distgraph.nn.context import Context
 
 SMOOTHING = 0.03
@@ -20,10 +21,10 @@ class Fusion(nn.Module):
         super().__init__()
         self.depths = list(depths)
         views = len(depths)
-        self.view_encoders = _orthogonal(views, width, code_width)
-        self.view_decoders = _orthogonal(views, code_width, width)
-        self.encoder = _orthogonal(1, views * code_width, width)
-        self.decoder = _orthogonal(1, width, views * code_width)
+        self.view_encoders = Anchored(_orthogonal(views, width, code_width))
+        self.view_decoders = nn.Parameter(self.view_encoders.anchor.mT.contiguous())
+        self.encoder = Anchored(_orthogonal(1, views * code_width, width))
+        self.decoder = nn.Parameter(self.encoder.anchor.mT.contiguous())
 
     def forward(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
         return self._encode(tops)[-1]
@@ -37,18 +38,18 @@ class Fusion(nn.Module):
 
     def overlap(self) -> torch.Tensor:
         """The mean size of the products of different columns, in each level's encoders."""
-        return _off_diagonal(self.view_encoders) + _off_diagonal(self.encoder)
+        return _off_diagonal(self.view_encoders()) + _off_diagonal(self.encoder())
 
     def _encode(self, tops: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         views = torch.stack([top / depth for top, depth in zip(tops, self.depths, strict=True)])
-        codes = elu(views @ self.view_encoders)
+        codes = elu(views @ self.view_encoders())
         joined = codes.transpose(0, 1).flatten(1)
-        return views, codes, joined, joined @ self.encoder[0]
+        return views, codes, joined, joined @ self.encoder()[0]
 
 
-def _orthogonal(count: int, rows: int, columns: int) -> nn.Parameter:
+def _orthogonal(count: int, rows: int, columns: int) -> torch.Tensor:
     matrices = [nn.init.orthogonal_(torch.empty(rows, columns)) for _ in range(count)]
-    return nn.Parameter(torch.stack(matrices))
+    return torch.stack(matrices)
 
 
 def _off_diagonal(encoders: torch.Tensor) -> torch.Tensor:

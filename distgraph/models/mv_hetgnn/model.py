@@ -12,16 +12,19 @@ from distgraph.models.inputs import InputMap, input_read
 from distgraph.models.mv_hetgnn.encoder import EgoEncoder
 from distgraph.models.mv_hetgnn.fusion import Fusion
 from distgraph.models.views import Views, ViewSettings
-from distgraph.nn.context import Context
-from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Schema
 from distgraph.schema.views import route
-from distgraph.settings import Weight
+from distgraph.settings import Rate, Weight
 from distgraph.store.reader import Store
+
+INPUT_GAIN = 0.1
+"""A rare feature keeps its random starting weights, which are noise, so they start small."""
 
 
 class MvHetGnnSettings(ViewSettings, frozen=True, kw_only=True):
+    dropout: Rate = 0.4
+    input_dropout: Rate | None = None
     code_width: Width | None = None
     reconstruction: Weight = 0.1
     orthogonality: Weight = 100.0
@@ -29,6 +32,7 @@ class MvHetGnnSettings(ViewSettings, frozen=True, kw_only=True):
 
 class MvHetGnn(Model):
     settings_type = MvHetGnnSettings
+    prior = 4.0
 
     def __init__(self, settings: MvHetGnnSettings, store: Store, node_types: Sequence[str]) -> None:
         super().__init__(settings, store, node_types)
@@ -38,15 +42,17 @@ class MvHetGnn(Model):
             EgoEncoder(store.schema, width, settings.dropout) for _ in range(settings.layers)
         ]
         self.encoders = nn.ModuleList(encoders)
+        input_rate = settings.dropout if settings.input_dropout is None else settings.input_dropout
         errors: list[Stage] = []
 
         @cache
         def after(layers: int, node_type: str) -> Stage:
             if not layers:
                 read = input_read(settings, store, node_type)
-                self.inputs.append(InputMap(read, width, settings.dropout))
-                start = partial(self._start, self.inputs[-1])
-                return Stage(f"input/{node_type}", node_type, (read,), start)
+                linear = InputMap(read, width, settings.dropout and input_rate, INPUT_GAIN)
+                self.inputs.append(linear)
+                name = f"input/{node_type}"
+                return Stage(name, node_type, (read,), lambda *given: linear(*given).relu_())
             paths = views.of(node_type)
             tops = encoders[layers - 1].stages(f"level{layers}", paths, partial(after, layers - 1))
             fusion = Fusion([len(path) + 1 for path in paths], width, settings.code_width or width)
@@ -69,11 +75,6 @@ class MvHetGnn(Model):
             return {}
         overlaps = [fusion.overlap() for fusion in self.modules() if isinstance(fusion, Fusion)]
         return {"orthogonality": self.settings.orthogonality * torch.stack(overlaps).mean()}
-
-    def _start(
-        self, linear: nn.Module, context: Context, values: torch.Tensor | SparseMatrix
-    ) -> torch.Tensor:
-        return context.dropout(linear(context, values).relu_(), self.settings.dropout)
 
 
 def _seed_error(errors: Sequence[Stage], node_type: str, schema: Schema, weight: float) -> Stage:

@@ -1,0 +1,21 @@
+# Movies' genres. Write the tables first: distgraph dataset imdb data/imdb/tables
+graph:
+  tables: data/imdb/tables
+model:
+  name: mv-hetgnn
+  metapaths:
+    - movie-director-movie
+    - movie-actor-movie
+    - movie-director-movie-actor-movie
+    - movie-actor-movie-director-movie
+  dropout: 0.2
+  input_dropout: 0.75
+  reconstruction: 1
+task:
+  kind: node-classification
+  target: movie
+train:
+  learning_rate: 0.003
+  weight_decay: 0.02
+  patience: 20
+output: runs/imdb
