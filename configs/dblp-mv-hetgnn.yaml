@@ -14,4 +14,5 @@ task:
   target: author
 train:
   learning_rate: 0.01
+  weight_decay: 0.025
 output: runs/dblp

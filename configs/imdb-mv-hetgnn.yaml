@@ -9,7 +9,7 @@ model:
     - movie-director-movie-actor-movie
     - movie-actor-movie-director-movie
   dropout: 0.2
-  input_dropout: 0.75
+  input_dropout: 0.8
   reconstruction: 1
 task:
   kind: node-classification

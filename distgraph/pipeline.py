@@ -1,5 +1,6 @@
 """From a config to results: build, check, then hand the job to its workers."""
 
+import atexit
 import os
 from collections.abc import Callable
 
@@ -66,8 +67,8 @@ def _open_store(config: Config, accept: Callable[[Manifest], None], observe: Obs
     store = Store(Place.at(str(config.graph.store)))
     if shards not in (None, store.manifest.shards):
         raise InputError(
-            f"Config key cluster.shards is {shards}, but {store.place} has {store.manifest.shards}. "
-            "Leave the key out, or set graph.tables so that the store can be built again."
+            f"Config key cluster.shards is {shards}, but {store.place} has "
+            f"{store.manifest.shards}. Leave the key out, or set graph.tables to build it again."
         )
     return store
 
@@ -112,14 +113,11 @@ def _device(config: Config, local_rank: int) -> torch.device:
 def _run_under_torchrun(config: Config, observe: Observer) -> Metrics:
     """torchrun has started the workers. Each reads all shards itself."""
     device = _device(config, int(os.environ["LOCAL_RANK"]))
-    torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        group = Group.join()
-        job = group.gather(prepare(config, observe) if group.rank == 0 else None)[0]
-        assert job is not None
-        metrics = work(
-            job, ShardClient(job.store), group, device, ignore if group.rank else observe
-        )
-        return group.gather(metrics)[0]
-    finally:
-        torch.distributed.destroy_process_group()
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(torch.distributed.destroy_process_group)
+    group = Group.join()
+    job = group.gather(prepare(config, observe) if group.rank == 0 else None)[0]
+    assert job is not None
+    metrics = work(job, ShardClient(job.store), group, device, ignore if group.rank else observe)
+    return group.gather(metrics)[0]

@@ -10,8 +10,8 @@ from pathlib import Path
 from sys import platform
 
 import ray
-from ray import _raylet
 from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader, Config
 
 from distgraph.config import ClusterSettings
 from distgraph.errors import RunError
@@ -78,11 +78,10 @@ def _private(workers: int) -> Iterator[None]:
 
 def _reread_environment() -> None:
     """Ray reads these settings when it is imported, which the user's program may have done."""
-    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not ray_constants.IS_WINDOWS_OR_OSX
-    )
-    _raylet.Config.initialize("")
-    _raylet.AuthenticationTokenLoader.instance().reset_cache()
+    setting = os.environ.get(ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, str(platform == "linux"))
+    ray_constants.ENABLE_RAY_CLUSTER = setting.lower() in ("1", "true")
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

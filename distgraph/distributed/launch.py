@@ -8,11 +8,12 @@ from typing import Any
 
 import ray
 import ray.train
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
 
 from distgraph.config import ClusterSettings
 from distgraph.distributed.cluster import connected
+from distgraph.distributed.rendezvous import torch_config
 from distgraph.distributed.shards import RemoteShard, connect_client, start_shards
 from distgraph.errors import InputError, RunError
 from distgraph.job import Job, Metrics, work
@@ -31,18 +32,23 @@ def run_on_ray(job: Job, observe: Observer) -> Metrics:
         scaling, threads = _plan_workers(settings)
         shards = start_shards(job.store, settings.workers)
         events = Queue(actor_options={"num_cpus": 0})
+
+        def train() -> Any:
+            return _work(job, shards, events, threads)
+
         trainer = TorchTrainer(
-            lambda: _work(job, shards, events, threads),
+            train,
             scaling_config=scaling,
-            torch_config=TorchConfig(backend="nccl" if scaling.use_gpu else "gloo"),
+            torch_config=torch_config("nccl" if scaling.use_gpu else "gloo", storage),
             # distgraph writes its own checkpoints; Ray Train keeps only bookkeeping here.
             run_config=ray.train.RunConfig(storage_path=storage),
         )
         try:
             return _fit(trainer, events, observe)
         finally:
-            for actor in (events.actor, *(shard.actor for shard in shards)):
-                ray.kill(actor)
+            events.shutdown(force=True)
+            for shard in shards:
+                ray.kill(shard.actor)
 
 
 def _plan_workers(settings: ClusterSettings) -> tuple[ray.train.ScalingConfig, int]:

@@ -32,7 +32,7 @@ class Model(nn.Module):
 
     settings_type: ClassVar[type[ModelSettings]] = ModelSettings
     learning_rate: ClassVar[float] = 0.005
-    prior: ClassVar[float] = 0.4
+    prior: ClassVar[float] = 0.5
     """The default weight decay is this over the number of examples: more data needs less."""
 
     def __init__(self, settings: Any, store: Store, node_types: Sequence[str]) -> None:

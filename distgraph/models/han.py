@@ -43,8 +43,9 @@ class Han(Model):
             """What `layer` attends over. Only the embedded types have earlier layers."""
             name = f"projected{layer}/{node_type}"
             if layer > 1 and node_type in node_types:
+                below = Own(after(layer - 1, node_type))
                 self.parts.append(InputMap(Attributes(width), width, settings.dropout))
-                return Stage(name, node_type, (Own(after(layer - 1, node_type)),), self.parts[-1])
+                return Stage(name, node_type, (below,), self.parts[-1])
             if layer > 1:
                 return projected(1, node_type)
             read = input_read(settings, store, node_type)

@@ -9,7 +9,7 @@ from torch import nn
 from distgraph.models.base import Layers, Model, ModelSettings, glorot
 from distgraph.models.inputs import InputMap, input_read
 from distgraph.nn.context import Context, Neighbourhood
-from distgraph.sampling.stages import Along, Own, Stage
+from distgraph.sampling.stages import Along, Attributes, Own, Stage
 from distgraph.store.reader import Store
 
 WIDEST_RAW = 4
@@ -33,7 +33,8 @@ class RGraphSage(Model):
         def first(node_type: str) -> Stage:
             read, info = input_read(settings, store, node_type), store.node_info(node_type).features
             name = f"input/{node_type}"
-            if read.width > WIDEST_RAW * settings.width or (info and info.sparse):
+            sparse = isinstance(read, Attributes) and info and info.sparse
+            if sparse or read.width > WIDEST_RAW * settings.width:
                 self.parts.append(InputMap(read, settings.width, settings.dropout))
                 return Stage(name, node_type, (read,), self.parts[-1])
             stage = Stage(name, node_type, (read,), lambda _, values: values)

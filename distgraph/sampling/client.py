@@ -92,8 +92,8 @@ def _group_by_shard(
         if nodes[i] >= 0:
             owners[i], rows[i] = owner[nodes[i]], row[nodes[i]]
     bounds = np.zeros(shards + 2, np.int64)
-    for shard in owners:
-        bounds[shard + 2] += 1
+    for i in range(len(nodes)):
+        bounds[owners[i] + 2] += 1
     for shard in range(shards):
         bounds[shard + 2] += bounds[shard + 1]
     order, ordered_rows = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int32)

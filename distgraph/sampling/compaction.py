@@ -17,7 +17,7 @@ def compact(nodes: Nodes, universe: int) -> tuple[Nodes, Nodes]:
     A bitmap of the type's `universe` nodes stays in the processor's cache where a table of slots
     would not, and ascending order makes the next hop read memory forwards.
     """
-    if universe > SPARSEST * len(nodes):
+    if universe >= SPARSEST * len(nodes):
         distinct, inverse = np.unique(nodes, return_inverse=True)
         return distinct, inverse.astype(np.int32)
     bitmaps: list[Array] = []

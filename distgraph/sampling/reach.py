@@ -10,13 +10,18 @@ from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.walks import random_walks
 from distgraph.schema.graph import Metapath
+from distgraph.schema.metapaths import reverse_metapath
 
 
 def reach(client: ShardClient, nodes: Nodes, path: Metapath, fanout: int, key: int) -> Ragged:
     """Each node's distinct far ends: all of them, or those of `fanout` walks."""
     if fanout != ALL:
         ends = random_walks(client, np.repeat(nodes, fanout), path, len(path), key)[:, -1]
-        ends = np.sort(ends.reshape(len(nodes), fanout), axis=1)
+        ends = ends.reshape(len(nodes), fanout)
+        if path == reverse_metapath(path):
+            # A round trip reaches its own start, which a walk through a hub would seldom draw.
+            ends = np.column_stack([ends, np.where((ends >= 0).any(axis=1), nodes, -1)])
+        ends = np.sort(ends, axis=1)
         new = (np.diff(ends, axis=1, prepend=-1) > 0) & (ends >= 0)
         return Ragged(offsets_from(new.sum(axis=1)), (ends[new],))
     first, *rest = sample_blocks(client, nodes, path, [ALL] * len(path), key).blocks

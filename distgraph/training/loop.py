@@ -63,7 +63,8 @@ class Loop:
             started = time.perf_counter()
 
     def _end_epoch(self) -> None:
-        position, scores = self._state.position, {}
+        position = self._state.position
+        scores: dict[str, float] = {}
         epoch = len(position.history) + 1
         if self._learner.task.valid_size:
             with self._monitor.timing("validate"):

@@ -12,7 +12,6 @@ from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Metapath, Schema, Step
 from distgraph.schema.trie import trie_levels
 
-
 NEIGHBOUR_GAIN = 2
 """W_dir starts as this multiple of the identity: an untrained encoder already spreads inputs
 along the metapath, where a random matrix would scramble them and lose half to the ReLU."""

@@ -32,7 +32,6 @@ class MvHetGnnSettings(ViewSettings, frozen=True, kw_only=True):
 
 class MvHetGnn(Model):
     settings_type = MvHetGnnSettings
-    prior = 4.0
 
     def __init__(self, settings: MvHetGnnSettings, store: Store, node_types: Sequence[str]) -> None:
         super().__init__(settings, store, node_types)

@@ -1,0 +1,43 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+# Nothing in a test may look beyond loopback. distgraph's launcher adds Ray's own settings.
+os.environ.pop("RAY_ADDRESS", None)
+os.environ.pop("RAY_API_SERVER_ADDRESS", None)
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_REGION="us-east-1",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:8333",
+)
+# Small tensors gain nothing from threads, and several processes run at once.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def threads():
+    """distgraph.set_threads, undone after the test."""
+    from distgraph.threads import set_threads, thread_count
+
+    before = thread_count()
+    yield set_threads
+    set_threads(before)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of a program. Without it a test is skipped, except in CI."""
+
+    def find(name):
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find

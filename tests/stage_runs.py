@@ -1,0 +1,61 @@
+"""Run a model's stages directly, for tests of values and gradients."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from distgraph.config import load_config
+from distgraph.job import assemble
+from distgraph.nn.group import Group
+from distgraph.nn.runner import Inputs, Runner
+from distgraph.pipeline import prepare
+from distgraph.reporting.events import ignore
+from distgraph.sampling.client import ShardClient
+from distgraph.sampling.neighbours import ALL
+from distgraph.sampling.planner import plan_batch
+
+
+def assembled(config, *overrides):
+    """A model with random weights everywhere, so that no zero or identity hides a mistake."""
+    job = prepare(load_config(config, overrides), ignore)
+    client = ShardClient(job.store)
+    model, task = assemble(job.config, client, Group())
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    runner = Runner(model.training_stages(), job.store, Group(), torch.device("cpu"), 0)
+    for table in runner.tables.values():
+        table.weights *= 100
+
+    def run(stages, seeds, fanout=ALL, key=None):
+        seeds = {stages[0].node_type: np.array(seeds, np.int32)}
+        plan = plan_batch(task.client, stages, seeds, fanout, 0, training=key is not None)
+        return runner.run(Inputs(plan), key)
+
+    return SimpleNamespace(model=model, runner=runner, client=task.client, store=job.store, run=run)
+
+
+def neighbour_lists(tables, store):
+    """{step: [neighbour indices of each node]}, straight from the tables."""
+    index = {
+        kind: {name: n for n, name in enumerate(store.ids(kind).to_pylist())}
+        for kind in store.schema.node_types
+    }
+    lists = {}
+    for kind in store.schema.node_types:
+        for step in store.schema.steps_from(kind):
+            table = tables[f"edges/{step.relation}.parquet"]
+            own, other = ("dst", "src") if step.reverse else ("src", "dst")
+            lists[step] = [[] for _ in index[kind]]
+            for a, b in zip(table[own], table[other], strict=True):
+                lists[step][index[kind][a]].append(index[step.end][b])
+    return lists
+
+
+def assert_same_values_and_gradients(ours, oracle, weights):
+    torch.testing.assert_close(ours, oracle, atol=1e-4, rtol=1e-4)
+    probe = torch.randn_like(ours)
+    found, expected = (torch.autograd.grad(out, weights, probe) for out in (ours, oracle))
+    assert all(gradient.abs().max() > 0 for gradient in expected)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
