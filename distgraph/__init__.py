@@ -7,6 +7,7 @@ sampling never loads torch.
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from distgraph.errors import InputError, RunError
@@ -55,11 +56,15 @@ def build(
     return open_graph(store)
 
 
-def open_graph(store: str | os.PathLike[str]) -> Graph:
-    """Open a store for sampling and walks in this process."""
+def open_graph(store: str | os.PathLike[str], undirected: bool | Sequence[str] = False) -> Graph:
+    """Open a store for sampling and walks in this process.
+
+    `undirected` names relations to follow both ways as one; True means all.
+    """
     from distgraph.files import Place
     from distgraph.sampling.client import ShardClient
     from distgraph.sampling.graph import Graph
     from distgraph.store.reader import Store
 
-    return Graph(ShardClient(Store(Place.at(store))))
+    opened = Store(Place.at(store))
+    return Graph(ShardClient(opened).viewing(undirected=opened.schema.find_undirected(undirected)))

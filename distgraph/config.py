@@ -22,6 +22,12 @@ from distgraph.training.settings import TrainSettings
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
+class GraphSection(GraphSettings, frozen=True, kw_only=True):
+    """The build's settings, and those that only change how the built graph is read."""
+
+    undirected: bool | list[str | int] = False
+
+
 class ClusterSettings(Settings, frozen=True, kw_only=True):
     shards: Processes | None = None
     workers: Processes = 1
@@ -32,7 +38,7 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
-    graph: GraphSettings
+    graph: GraphSection
     model: ModelSettings
     task: TaskSettings
     train: TrainSettings
@@ -54,7 +60,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
         if raw.get(key) is None:
             raise InputError(f"Config key {key} is missing. Add it.")
     output = Place.at(parse_value(raw["output"], Location, "output"))
-    graph = parse_section(raw["graph"], GraphSettings, "graph")
+    graph = parse_section(raw["graph"], GraphSection, "graph")
     if not graph.tables and not graph.store:
         raise InputError("The config names no graph. Set graph.tables, or graph.store if built.")
     return Config(

@@ -8,10 +8,11 @@ import torch
 
 from distgraph.allocator import keep_freed_memory
 from distgraph.config import Config, dump_config
-from distgraph.inference.export import embedding_tables, write_parts
+from distgraph.inference.derived import derive, derived_reads
+from distgraph.inference.export import embedding_tables, part_files
 from distgraph.inference.layerwise import LayerWise
 from distgraph.models import MODELS
-from distgraph.models.base import Model
+from distgraph.models.base import Model, Needs
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.nn.runner import Runner
@@ -46,10 +47,14 @@ class Job:
 
 def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, Task]:
     """The same weights on every worker, without disturbing the caller's generator."""
+    client = client.viewing(undirected=client.schema.find_undirected(config.graph.undirected))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.train.seed)
-        task = TASKS[config.task.kind](config.task, client, config.model.width, group)
-        return MODELS[config.model.name](config.model, client.store, task.node_types), task
+        task = TASKS[config.task.kind](config.task, client, group)
+        needs = Needs(task.client, task.node_types, task.featureless)
+        model = MODELS[config.model.name](config.model, needs)
+        task.attach(config.model.width, model.relations)
+    return model, task
 
 
 def work(
@@ -60,22 +65,27 @@ def work(
     keep_freed_memory()
     schedule = msgspec.convert(job.config.train, Schedule, from_attributes=True)
     model, task = assemble(job.config, client, group)
-    runner = Runner(model.training_stages(), job.store, group, device, schedule.seed)
+    runner = Runner(
+        [*model.training_stages(), *task.stages], job.store, group, device, schedule.seed
+    )
     monitor = Monitor()
     with monitor.serving(job.config.monitoring, group.rank, job.output.place) as url:
-        if url:
-            observe(Noted(f"Metrics are at {url}"))
+        for note in [*task.notes, *([f"Metrics are at {url}"] if url else [])]:
+            observe(Noted(note))
+        for read in derived_reads(model.training_stages()):
+            observe(Began(f"Computing {read.kind} inputs"))
+            with monitor.timing("derive"):
+                runner.derived[read] = derive(read, task.client, runner, schedule.seed)
         progress = _train(job, Learner(model, task, runner, schedule, monitor), observe)
         observe(Began("Embedding all nodes"))
         with monitor.timing("infer"):
-            key = derive_key(schedule.seed, "inference")
-            layerwise = LayerWise(client, runner, schedule.most_neighbours, key)
-            embeddings = layerwise.embed(model.embeddings)
+            embeddings = _embed(model, task, runner, schedule)
         with monitor.timing("export"):
-            _export(job, task, embeddings)
+            _export(job, model, embeddings, group)
         observe(Began("Evaluating"))
-        with monitor.timing("evaluate"), torch.no_grad():
-            metrics = task.evaluate(embeddings) | progress
+        predictions = part_files(job.output.staging / "predictions", group.rank)
+        with monitor.timing("evaluate"), torch.no_grad(), predictions as predict:
+            metrics = task.evaluate(embeddings, predict) | progress
     metrics["cluster"] = {"shards": len(client.shards), "workers": group.size}
     group.gather(None)  # every worker's files are staged
     if group.rank == 0:
@@ -102,11 +112,23 @@ def _train(job: Job, learner: Learner, observe: Observer) -> Metrics:
     return {"best_epoch": best, "resumed_from_step": resumed, "history": history}
 
 
-@torch.no_grad()
-def _export(job: Job, task: Task, embeddings: dict[str, NodeRows]) -> None:
-    staging, rank = job.output.staging, task.group.rank
-    write_parts(embedding_tables(embeddings, job.store), staging / "embeddings", rank)
-    write_parts(task.predictions(embeddings), staging / "predictions", rank)
+def _embed(model: Model, task: Task, runner: Runner, schedule: Schedule) -> dict[str, NodeRows]:
+    for read in runner.derived:
+        # Structural inputs stay as trained: another graph would give them other axes.
+        if read.kind == "motifs" and task.final_client is not task.client:
+            runner.derived[read] = derive(read, task.final_client, runner, schedule.seed)
+    key = derive_key(schedule.seed, "inference")
+    return LayerWise(task.final_client, runner, schedule.most_neighbours, key).embed(
+        model.embeddings
+    )
+
+
+def _export(job: Job, model: Model, embeddings: dict[str, NodeRows], group: Group) -> None:
+    relations = [job.store.schema.short_name(relation) for relation in model.relations]
+    with part_files(job.output.staging / "embeddings", group.rank) as append:
+        for node_type, rows in embeddings.items():
+            for table in embedding_tables(rows, job.store.ids(node_type), relations):
+                append(node_type, table)
 
 
 def _publish(job: Job, metrics: Metrics) -> None:

@@ -11,6 +11,7 @@ from distgraph.building.build import build_store
 from distgraph.config import Config
 from distgraph.errors import InputError
 from distgraph.files import Place
+from distgraph.inference.derived import check_derivable, derived_reads
 from distgraph.job import Job, Metrics, assemble, work
 from distgraph.nn.group import Group
 from distgraph.output import Output
@@ -75,7 +76,8 @@ def _open_store(config: Config, accept: Callable[[Manifest], None], observe: Obs
 
 def _resolve(config: Config, store: Store) -> Config:
     model, task = assemble(config, ShardClient(store), Group())
-    schedule = make_schedule(config.train, model, task.train_size, store)
+    check_derivable(derived_reads(model.training_stages()), task.client)
+    schedule = make_schedule(config.train, model, task)
     return msgspec.structs.replace(
         config,
         model=model.settings,
@@ -87,6 +89,9 @@ def _resolve(config: Config, store: Store) -> Config:
 
 def _identity(config: Config, store: Store) -> checkpoints.Identity:
     identity: checkpoints.Identity = {"graph": store.manifest.fingerprint}
+    identity["graph.undirected"] = sorted(
+        map(str, store.schema.find_undirected(config.graph.undirected))
+    )
     for section in ("model", "task", "train"):
         values = msgspec.json.decode(msgspec.json.encode(getattr(config, section)))
         identity |= {

@@ -12,7 +12,7 @@ from distgraph.nn.group import Group
 from distgraph.nn.rows import Exchange
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.table import Table
-from distgraph.tasks.class_metrics import f1_scores
+from distgraph.tasks.classes.metrics import f1_scores
 
 
 def links_of(lists, width):

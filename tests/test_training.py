@@ -82,7 +82,7 @@ def test_test_labels_change_nothing_that_is_learned(tmp_path):
 def test_a_drawn_split_follows_ids_not_rows_or_the_training_seed(tmp_path):
     from table_files import build
 
-    from distgraph.tasks.labels import read_labels
+    from distgraph.tasks.classes.labels import read_labels
 
     def held_out(folder, ids, seed=0):
         nodes = {"id": ids, "label": [len(str(i)) % 2 for i in ids]}

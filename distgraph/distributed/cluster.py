@@ -11,7 +11,7 @@ from sys import platform
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from distgraph.config import ClusterSettings
 from distgraph.errors import RunError

@@ -1,7 +1,7 @@
 """Write embeddings and predictions as Parquet under the user's ids. Each worker writes its own."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -12,43 +12,45 @@ from distgraph.errors import RunError
 from distgraph.files import Place
 from distgraph.nn.rows import NodeRows
 from distgraph.output import folder_name
-from distgraph.store.buffers import to_arrow
-from distgraph.store.reader import Store
+from distgraph.store.buffers import text_array, to_arrow
 
 NUMBERS_AT_ONCE = 1 << 23
 
 
-def embedding_tables(
-    embeddings: Mapping[str, NodeRows], store: Store
-) -> Iterator[tuple[str, pa.Table]]:
-    for node_type, rows in embeddings.items():
-        width = rows.local.shape[-1]
-        size = NUMBERS_AT_ONCE // width
-        for nodes, vectors in zip(chunks(rows.nodes, size), chunks(rows.local, size), strict=True):
-            if not np.isfinite(vectors).all():
-                raise RunError(
-                    f"Some {node_type!r} embeddings are not finite, so nothing was exported. "
-                    "Lower train.learning_rate and train into a new output."
-                )
-            offsets = np.arange(len(nodes) + 1, dtype=np.int32) * width
-            column = pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(vectors.ravel()))
-            yield (
-                node_type,
-                pa.table({"id": store.ids(node_type).take(to_arrow(nodes)), "embedding": column}),
+def embedding_tables(rows: NodeRows, ids: pa.Array, relations: Sequence[str]) -> Iterator[pa.Table]:
+    """With `relations`, which name the middle axis of multi-embeddings, a row for each of them."""
+    width, copies = rows.local.shape[-1], max(1, len(relations))
+    size = max(1, NUMBERS_AT_ONCE // (width * copies))
+    for nodes, vectors in zip(chunks(rows.nodes, size), chunks(rows.local, size), strict=True):
+        if not np.isfinite(vectors).all():
+            raise RunError(
+                "Some embeddings are not finite, so nothing was exported. "
+                "Lower train.learning_rate and train into a new output."
             )
+        columns = {"id": ids.take(to_arrow(np.repeat(nodes, copies)))}
+        if relations:
+            names = to_arrow(np.tile(np.arange(copies), len(nodes)))
+            columns["relation"] = text_array(relations).take(names)
+        offsets = np.arange(len(nodes) * copies + 1, dtype=np.int32) * width
+        columns["embedding"] = pa.ListArray.from_arrays(
+            to_arrow(offsets), to_arrow(vectors.ravel())
+        )
+        yield pa.table(columns)
 
 
-def write_parts(tables: Iterable[tuple[str, pa.Table]], place: Place, rank: int) -> None:
-    """Append each table to this worker's file in the folder of its name."""
+@contextmanager
+def part_files(place: Place, rank: int) -> Iterator[Callable[[str, pa.Table], None]]:
+    """A function that appends a table to this worker's file in the folder of the given name."""
     writers: dict[str, pq.ParquetWriter] = {}
+
+    def append(name: str, table: pa.Table) -> None:
+        if name not in writers:
+            part = place / folder_name(name) / f"part-{rank:05d}.parquet"
+            file = stack.enter_context(part.open_for_writing())
+            # Learned floats neither repeat nor compress.
+            writer = pq.ParquetWriter(file, table.schema, use_dictionary=False, compression=None)
+            writers[name] = stack.enter_context(writer)
+        writers[name].write_table(table)
+
     with ExitStack() as stack:
-        for name, table in tables:
-            if name not in writers:
-                part = place / folder_name(name) / f"part-{rank:05d}.parquet"
-                file = stack.enter_context(part.open_for_writing())
-                # Learned floats neither repeat nor compress.
-                writer = pq.ParquetWriter(
-                    file, table.schema, use_dictionary=False, compression=None
-                )
-                writers[name] = stack.enter_context(writer)
-            writers[name].write_table(table)
+        yield append

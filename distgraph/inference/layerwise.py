@@ -1,5 +1,6 @@
 """Embed every node: each stage once, in chunks, with its rows split across the workers."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from distgraph.nn.rows import NodeRows, owned_nodes, take_rows
 from distgraph.nn.runner import Runner, as_features
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.compaction import compact
+from distgraph.sampling.compaction import compact_together
 from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.planner import fetch_reads
 from distgraph.sampling.queries import Degrees
@@ -21,6 +22,7 @@ from distgraph.sampling.stages import (
     Along,
     Attributes,
     BatchMean,
+    Derived,
     Learned,
     Own,
     Read,
@@ -29,10 +31,10 @@ from distgraph.sampling.stages import (
     waves,
 )
 
-CHUNK_ROWS = 1 << 19
-"""The vectors that one chunk may read. A node with more neighbours than this is a chunk alone."""
-ROWS_PER_NODE = 16
-"""What a node's own arithmetic counts for."""
+CHUNK_NUMBERS = 1 << 25
+"""The numbers that one chunk may read. A node whose neighbours have more is a chunk alone."""
+COPIES = 8
+"""What a node's own arithmetic costs, as a multiple of the vectors that it reads."""
 WALKS_PER_FANOUT = 8
 
 
@@ -64,7 +66,9 @@ class LayerWise:
         nodes = owned_nodes(self._client.count(stage.node_type), self._group)
         result, filled = None, 0
         for chunk in self._chunks(stage, nodes):
+            fetched: dict[Read, Any]
             fetched = fetch_reads(self._client, {stage: chunk}, ALL, self._walks, self._key)
+            fetched.update(self._neighbourhoods(fetched))
             arguments = [self._read(stage, read, chunk, fetched.get(read)) for read in stage.reads]
             values = stage.compute(Context(chunk, None), *arguments).numpy(force=True)
             if result is None:
@@ -76,16 +80,37 @@ class LayerWise:
 
     def _chunks(self, stage: Stage, nodes: Nodes) -> list[Nodes]:
         """As many on every worker, because they fetch rows from each other in step."""
-        cost = np.full(len(nodes), ROWS_PER_NODE, np.int64)
+        cost = np.zeros(len(nodes), np.int64)
         for read in stage.reads:
-            if isinstance(read, Attributes):
-                cost += read.width // 64
-            elif isinstance(read, Along) and len(read.path) == 1:
-                cost += self._client.ask(Degrees(read.path[0]), nodes)
-            elif isinstance(read, Along):
-                cost += min(self._walks, self._client.count(read.source.node_type) // 4)
-        pieces = np.split(nodes, np.flatnonzero(np.diff(np.cumsum(cost) // CHUNK_ROWS)) + 1)
+            if isinstance(read, Attributes | Learned | Derived):
+                cost += COPIES * read.width // (16 if getattr(read, "sparse", False) else 1)
+            elif isinstance(read, Own | Along):
+                rows = self._done[read.source]
+                width = math.prod(rows.local.shape[1:])
+                cost += COPIES * width
+                # Rows are fetched once a chunk, so a small source costs only its edges.
+                width = 4 if rows.count * width <= CHUNK_NUMBERS else width
+                if isinstance(read, Along) and len(read.path) == 1:
+                    cost += width * self._client.ask(Degrees(read.path[0]), nodes)
+                elif isinstance(read, Along):
+                    cost += width * min(self._walks, rows.count)
+        pieces = np.split(nodes, np.flatnonzero(np.diff(np.cumsum(cost) // CHUNK_NUMBERS)) + 1)
         return pieces + [nodes[:0]] * (max(self._group.gather(len(pieces))) - len(pieces))
+
+    def _neighbourhoods(self, fetched: Mapping[Read, Any]) -> dict[Read, Neighbourhood]:
+        """As in training, reads of one source share its rows."""
+        found: dict[Read, Neighbourhood] = {}
+        along = [read for read in fetched if isinstance(read, Along)]
+        for source in dict.fromkeys(read.source for read in along):
+            reads, rows = [read for read in along if read.source is source], self._done[source]
+            nodes, slots = compact_together(
+                [fetched[read].columns[0] for read in reads], rows.count
+            )
+            values = torch.from_numpy(rows.fetch(nodes)).to(self._runner.device)
+            for read, columns in zip(reads, slots, strict=True):
+                links = SparseMatrix(fetched[read].offsets, columns, len(nodes))
+                found[read] = Neighbourhood(nodes, values, links)
+        return found
 
     def _read(self, stage: Stage, read: Read, nodes: Nodes, fetched: Any) -> Any:
         match read:
@@ -93,15 +118,12 @@ class LayerWise:
                 return self._runner.to_device(as_features(read, fetched))
             case Learned():
                 return self._own_rows(self._runner.tables[stage.name].weights, nodes)
+            case Derived():
+                return self._own_rows(self._runner.derived[read][stage.node_type].local, nodes)
             case Own(source=source):
                 return self._own_rows(self._done[source].local, nodes)
-            case Along(source=source):
-                rows = self._done[source]
-                neighbours, slots = compact(fetched.columns[0], rows.count)
-                values = torch.from_numpy(rows.fetch(neighbours)).to(self._runner.device)
-                return Neighbourhood(
-                    neighbours, values, SparseMatrix(fetched.offsets, slots, len(values))
-                )
+            case Along():
+                return fetched
             case BatchMean():
                 return None
 

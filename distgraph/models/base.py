@@ -1,15 +1,17 @@
 """The model protocol."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import torch
 from torch import nn
 
-from distgraph.sampling.stages import Stage
-from distgraph.settings import Rate, Settings
-from distgraph.store.reader import Store
+from distgraph.sampling.client import ShardClient
+from distgraph.sampling.stages import InputKind, Stage
+from distgraph.schema.graph import Relation
+from distgraph.settings import Rate, Settings, Weight
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 Layers = Annotated[int, msgspec.Meta(ge=1, le=16)]
@@ -20,31 +22,44 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
     width: Width = 64
     layers: Layers = 1
     dropout: Rate = 0.5
-    inputs: dict[str, Literal["attributes", "ids"]] = msgspec.field(default_factory=dict)
-    """What a node type starts from. The default is its attributes, or ids if it has none."""
+    inputs: InputKind | list[InputKind] | dict[str, InputKind | list[InputKind]] | None = None
+    """For all node types, or by type."""
+    id_spread: Weight = 0.01
+    """Small, because a node that training never reaches keeps its random row."""
+    structural_width: Width = 128
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a task asks of a model."""
+
+    graph: ShardClient
+    node_types: Sequence[str]
+    """The types to embed."""
+    featureless: Sequence[InputKind]
+    """The default inputs of a type without attributes."""
 
 
 class Model(nn.Module):
     """A model declares stages; sampling, training and inference do the rest.
 
-    A subclass is built as `Model(settings, store, node_types)` and fills in `embeddings`.
+    A subclass is built as `Model(settings, needs)` and fills in `embeddings`.
     """
 
     settings_type: ClassVar[type[ModelSettings]] = ModelSettings
-    learning_rate: ClassVar[float] = 0.005
-    prior: ClassVar[float] = 0.5
-    """The default weight decay is this over the number of examples: more data needs less."""
 
-    def __init__(self, settings: Any, store: Store, node_types: Sequence[str]) -> None:
+    def __init__(self, settings: Any, needs: Needs) -> None:
         super().__init__()
-        for name in settings.inputs:
-            store.schema.check_node_type(name, "Config key model.inputs")
+        for name in settings.inputs if isinstance(settings.inputs, dict) else ():
+            needs.graph.schema.check_node_type(name, "Config key model.inputs")
         self.settings = settings
         """A subclass replaces these when it chooses values that the user left open."""
         self.embeddings: dict[str, Stage] = {}
-        """For each of `node_types`, the stage that gives [n, width] or [n, relations, width]."""
+        """For each type needed, the stage that gives [n, width] or [n, relations, width]."""
+        self.relations: list[Relation] = []
+        """The relations along the middle axis of multi-embeddings; otherwise empty."""
         self.seed_losses: dict[str, Mapping[str, Stage]] = {}
-        """Named loss terms: for each of `node_types`, a stage with each seed's loss, [n, 1]."""
+        """Named loss terms: for each type needed, a stage with each seed's loss, [n, 1]."""
 
     def regularisers(self) -> dict[str, torch.Tensor]:
         """Named loss terms that depend on the weights alone."""

@@ -1,6 +1,5 @@
 """HAN (Wang et al., 2019): attention over each metapath's far ends, then over the metapaths."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import torch
@@ -8,14 +7,13 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.errors import InputError
-from distgraph.models.base import Model, glorot
-from distgraph.models.inputs import InputMap, input_read
+from distgraph.models.base import Model, Needs, glorot
+from distgraph.models.inputs import InputMap, input_reads
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.attention import attend
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.sampling.stages import Along, Attributes, BatchMean, Own, Stage
 from distgraph.settings import Count, Rate
-from distgraph.store.reader import Store
 
 SEMANTIC_WIDTH = 128
 
@@ -28,9 +26,10 @@ class HanSettings(ViewSettings, frozen=True, kw_only=True):
 class Han(Model):
     settings_type = HanSettings
 
-    def __init__(self, settings: HanSettings, store: Store, node_types: Sequence[str]) -> None:
-        super().__init__(settings, store, node_types)
-        width, views = settings.width, Views(settings, store.schema)
+    def __init__(self, settings: HanSettings, needs: Needs) -> None:
+        super().__init__(settings, needs)
+        schema, node_types = needs.graph.schema, needs.node_types
+        width, views = settings.width, Views(settings, schema)
         heads = settings.heads or next(count for count in (8, 4, 2, 1) if width % count == 0)
         if width % heads:
             raise InputError(
@@ -44,13 +43,13 @@ class Han(Model):
             name = f"projected{layer}/{node_type}"
             if layer > 1 and node_type in node_types:
                 below = Own(after(layer - 1, node_type))
-                self.parts.append(InputMap(Attributes(width), width, settings.dropout))
+                self.parts.append(InputMap([Attributes(width)], width, settings.dropout))
                 return Stage(name, node_type, (below,), self.parts[-1])
             if layer > 1:
                 return projected(1, node_type)
-            read = input_read(settings, store, node_type)
-            self.parts.append(InputMap(read, width, settings.dropout))
-            return Stage(name, node_type, (read,), self.parts[-1])
+            reads = input_reads(settings, needs, node_type)
+            self.parts.append(InputMap(reads, width, settings.dropout))
+            return Stage(name, node_type, reads, self.parts[-1])
 
         @cache
         def after(layer: int, node_type: str) -> Stage:

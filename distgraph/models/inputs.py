@@ -1,45 +1,85 @@
-"""The first stage of every model: a node's attributes, or its row in a learnable table."""
+"""What a node type starts from: attributes, learned ids, derived features or a mix."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import nn
 
 from distgraph.errors import InputError
-from distgraph.models.base import ModelSettings, glorot
+from distgraph.models.base import ModelSettings, Needs, glorot
 from distgraph.nn.context import Context
 from distgraph.nn.sparse import SparseMatrix
-from distgraph.sampling.stages import Attributes, Learned
-from distgraph.store.reader import Store
+from distgraph.sampling.motifs import MOTIFS
+from distgraph.sampling.stages import Attributes, Derived, Input, Learned
 
-SPREAD = 0.01
-"""Small, because a node that training never reaches keeps its random row."""
+WIDEST_RAW = 4
+"""Dense inputs up to this many times the width can be used as they are."""
 
 
-def input_read(settings: ModelSettings, store: Store, node_type: str) -> Attributes | Learned:
-    info = store.node_info(node_type)
-    choice = settings.inputs.get(node_type, "attributes" if info.features else "ids")
-    if choice == "ids":
-        return Learned(settings.width, SPREAD)
-    if not info.features:
-        raise InputError(
-            f"Config key model.inputs.{node_type} is 'attributes', but nodes/{node_type} has no "
-            "feature columns. Add some, or use 'ids'."
-        )
-    return Attributes(info.features.width)
+def input_reads(settings: ModelSettings, needs: Needs, node_type: str) -> tuple[Input, ...]:
+    info, given = needs.graph.store.node_info(node_type).features, settings.inputs
+    chosen = given.get(node_type) if isinstance(given, dict) else given
+    kinds = [chosen] if isinstance(chosen, str) else chosen
+    reads: list[Input] = []
+    for kind in dict.fromkeys(kinds or (["attributes"] if info else needs.featureless)):
+        if kind == "ids":
+            reads.append(Learned(settings.width, settings.id_spread))
+        elif kind == "structural":
+            reads.append(Derived("structural", settings.structural_width))
+        elif kind == "motifs":
+            reads.append(Derived("motifs", len(MOTIFS) * len(needs.graph.schema.relations)))
+        elif info:
+            reads.append(Attributes(info.width, info.sparse))
+        else:
+            raise InputError(
+                f"Config key model.inputs asks for attributes, but nodes/{node_type} has no "
+                "feature columns. Add some, or use ids, structural or motifs."
+            )
+    return tuple(reads)
 
 
 class InputMap(nn.Module):
-    """Brings an input to `width`, after dropout. A table is that wide already."""
+    """The sum of the inputs, each dropped out and brought to `width`. A table has it already."""
 
-    def __init__(
-        self, read: Attributes | Learned, width: int, dropout: float, gain: float = 1
-    ) -> None:
+    def __init__(self, reads: Sequence[Input], width: int, dropout: float, gain: float = 1) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.weight = glorot(read.width, width, gain=gain) if isinstance(read, Attributes) else None
+        self.width, self.dropout = width, dropout
+        self.weights = nn.ParameterDict(
+            {
+                str(position): glorot(read.width, width, gain=gain)
+                for position, read in enumerate(reads)
+                if not isinstance(read, Learned)
+            }
+        )
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, context: Context, values: torch.Tensor | SparseMatrix) -> torch.Tensor:
-        if self.weight is not None:
-            return context.linear(values, self.weight, self.dropout) + self.bias
-        assert isinstance(values, torch.Tensor)
-        return context.dropout(values, self.dropout, "features") + self.bias
+    def forward(self, context: Context, *inputs: torch.Tensor | SparseMatrix) -> torch.Tensor:
+        total: torch.Tensor = self.bias
+        for position, values in enumerate(inputs):
+            site = str(position)
+            if site in self.weights:
+                total = total + context.linear(values, self.weights[site], self.dropout, site)
+            else:
+                assert isinstance(values, torch.Tensor)
+                total = total + context.dropout(values, self.dropout, site)
+        return total
+
+
+class JoinedInputs(nn.Module):
+    """The inputs side by side, for layers that average first and transform after."""
+
+    def __init__(self, reads: Sequence[Input]) -> None:
+        super().__init__()
+        self.width = sum(read.width for read in reads)
+
+    def forward(self, _context: Context, *inputs: torch.Tensor) -> torch.Tensor:
+        return inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
+
+
+def narrow_inputs(reads: Sequence[Input], settings: ModelSettings) -> InputMap | JoinedInputs:
+    """Map only what is too sparse or too wide to be passed along edges."""
+    joined = JoinedInputs(reads)
+    sparse = any(isinstance(read, Attributes) and read.sparse for read in reads)
+    if sparse or joined.width > WIDEST_RAW * settings.width:
+        return InputMap(reads, settings.width, settings.dropout)
+    return joined

@@ -1,19 +1,14 @@
 """R-GraphSAGE: GraphSAGE's mean aggregator (Hamilton et al., 2017) with a weight a relation."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import torch
 from torch import nn
 
-from distgraph.models.base import Layers, Model, ModelSettings, glorot
-from distgraph.models.inputs import InputMap, input_read
+from distgraph.models.base import Layers, Model, ModelSettings, Needs, glorot
+from distgraph.models.inputs import input_reads, narrow_inputs
 from distgraph.nn.context import Context, Neighbourhood
-from distgraph.sampling.stages import Along, Attributes, Own, Stage
-from distgraph.store.reader import Store
-
-WIDEST_RAW = 4
-"""Dense attributes up to this many times the width are averaged as they are, and mapped after."""
+from distgraph.sampling.stages import Along, Own, Stage
 
 
 class RGraphSageSettings(ModelSettings, frozen=True, kw_only=True):
@@ -23,22 +18,18 @@ class RGraphSageSettings(ModelSettings, frozen=True, kw_only=True):
 class RGraphSage(Model):
     settings_type = RGraphSageSettings
 
-    def __init__(
-        self, settings: RGraphSageSettings, store: Store, node_types: Sequence[str]
-    ) -> None:
-        super().__init__(settings, store, node_types)
+    def __init__(self, settings: RGraphSageSettings, needs: Needs) -> None:
+        super().__init__(settings, needs)
+        schema, node_types = needs.graph.schema, needs.node_types
         self.parts = nn.ModuleList()
         widths: dict[Stage, int] = {}
 
         def first(node_type: str) -> Stage:
-            read, info = input_read(settings, store, node_type), store.node_info(node_type).features
-            name = f"input/{node_type}"
-            sparse = isinstance(read, Attributes) and info and info.sparse
-            if sparse or read.width > WIDEST_RAW * settings.width:
-                self.parts.append(InputMap(read, settings.width, settings.dropout))
-                return Stage(name, node_type, (read,), self.parts[-1])
-            stage = Stage(name, node_type, (read,), lambda _, values: values)
-            widths[stage] = read.width
+            reads = input_reads(settings, needs, node_type)
+            inputs = narrow_inputs(reads, settings)
+            self.parts.append(inputs)
+            stage = Stage(f"input/{node_type}", node_type, reads, inputs)
+            widths[stage] = inputs.width
             return stage
 
         @cache
@@ -46,7 +37,7 @@ class RGraphSage(Model):
             if not layers:
                 return first(node_type)
             own = Own(after(layers - 1, node_type))
-            steps = store.schema.steps_from(node_type)
+            steps = schema.steps_from(node_type)
             around = [Along((step,), after(layers - 1, step.end)) for step in steps]
             sources = [own.source, *(read.source for read in around)]
             sizes = [widths.get(source, settings.width) for source in sources]

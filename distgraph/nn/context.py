@@ -17,7 +17,10 @@ class Neighbourhood:
 
     nodes: Nodes
     values: torch.Tensor
-    """One row for each of `nodes`, which may hold others than the neighbours."""
+    """One row for each of `nodes`, which may hold others than the neighbours.
+
+    A stage's reads of one source share `nodes` and `values`.
+    """
     links: SparseMatrix
 
     def mean(self) -> torch.Tensor:
@@ -59,12 +62,16 @@ class Context:
         return values * torch.from_numpy(mask).to(values).view_as(values)
 
     def linear(
-        self, features: torch.Tensor | SparseMatrix, weight: torch.Tensor, dropout: float
+        self,
+        features: torch.Tensor | SparseMatrix,
+        weight: torch.Tensor,
+        dropout: float,
+        site: str = "",
     ) -> torch.Tensor:
         """features @ weight, after dropout on the features, which may be sparse."""
         if isinstance(features, torch.Tensor):
-            return self.dropout(features, dropout, "features") @ weight
-        key = self.site_key("features")
+            return self.dropout(features, dropout, site) @ weight
+        key = self.site_key(site)
         if key is not None and dropout:
             offsets, columns = features.offsets, features.columns
             kept = features.weights * _sparse_mask(self.nodes, offsets, columns, key, dropout)

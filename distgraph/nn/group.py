@@ -72,7 +72,7 @@ class _SumOverWorkers(torch.autograd.Function):
         return torch.tensor(total, device=gradient.device), None
 
 
-def mean_over_workers(rows: torch.Tensor, group: Group) -> torch.Tensor:
-    """The mean of all workers' rows. Each row gets the gradient of every worker's loss."""
-    totals = _SumOverWorkers.apply(torch.cat([rows.sum(0), rows.new_tensor([len(rows)])]), group)
+def mean_over_workers(rows: torch.Tensor, weights: torch.Tensor, group: Group) -> torch.Tensor:
+    """The weighted mean of all workers' rows. Each gets the gradient of every worker's loss."""
+    totals = _SumOverWorkers.apply(torch.cat([weights @ rows, weights.sum()[None]]), group)
     return totals[:-1] / totals[-1].clamp(min=1)

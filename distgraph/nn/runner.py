@@ -1,31 +1,41 @@
 """Run a model's stages on a sampled plan."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from distgraph.arrays import Nodes
+from distgraph.arrays import Array, Nodes
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.group import Group, mean_over_workers
-from distgraph.nn.rows import Exchange
+from distgraph.nn.rows import Exchange, NodeRows
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.table import Table
-from distgraph.sampling.keys import derive_key
+from distgraph.sampling.keys import derive_key, uniforms
 from distgraph.sampling.planner import Plan
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.shard import Reply
-from distgraph.sampling.stages import Along, Attributes, BatchMean, Learned, Own, Read, Stage, waves
+from distgraph.sampling.stages import (
+    Along,
+    Attributes,
+    BatchMean,
+    Derived,
+    Learned,
+    Own,
+    Read,
+    Stage,
+    waves,
+)
 from distgraph.store.reader import Store
 
 
 class Inputs:
     """A plan as operators. They keep their transposes, so a repeated batch costs them once."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, repeats: Mapping[str, Array] | None = None) -> None:
+        self.plan, self._repeats = plan, repeats or {}
         self.links: dict[Read, SparseMatrix] = {
             read: SparseMatrix(offsets, plan.slots[read], len(plan.nodes[read.source]))
             for read, offsets in plan.offsets.items()
@@ -36,6 +46,12 @@ class Inputs:
             for read, reply in plan.attributes.items()
             if isinstance(read, Attributes)
         }
+
+    def repeats(self, node_type: str, rows: torch.Tensor) -> torch.Tensor:
+        """How many examples each of a type's seeds, which have these rows, stands for."""
+        if node_type not in self._repeats:
+            return rows.new_ones(len(rows))
+        return torch.from_numpy(self._repeats[node_type]).to(rows)
 
 
 @dataclass
@@ -54,6 +70,8 @@ class Runner:
         self, stages: Iterable[Stage], store: Store, group: Group, device: torch.device, seed: int
     ) -> None:
         self.group, self.device = group, device
+        self.derived: dict[Derived, Mapping[str, NodeRows]] = {}
+        """Filled in by the caller, for every such read."""
         self.tables = {
             stage.name: Table(
                 store.node_info(stage.node_type).count,
@@ -68,13 +86,26 @@ class Runner:
             if isinstance(read, Learned)
         }
 
-    def run(self, inputs: Inputs, key: int | None) -> Pass:
-        """Collective. `key` is for dropout, and None outside training."""
+    def run(self, inputs: Inputs, key: int | None, unseen_rate: float = 0) -> Pass:
+        """Collective. `key` is for dropout, and None outside training.
+
+        At `unseen_rate`, nodes lose the inputs that a node absent from training would lack.
+        """
         plan, done = inputs.plan, Pass()
         values: dict[Stage, torch.Tensor] = {}
 
         def rows(source: Stage, reader: Hashable) -> torch.Tensor:
             return _select(values[source], plan.slots[reader])
+
+        def identity(stage: Stage, known: torch.Tensor) -> torch.Tensor:
+            # A table that is an output itself is the task's, not an input.
+            if key is None or not unseen_rate or stage in plan.slots:
+                return known
+            seen = (
+                uniforms(derive_key(key, "unseen", stage.node_type), plan.nodes[stage])
+                >= unseen_rate
+            )
+            return known * torch.from_numpy(seen).to(known)[:, None]
 
         def argument(stage: Stage, read: Read) -> Any:
             match read:
@@ -87,14 +118,19 @@ class Runner:
                     )
                     learned = torch.from_numpy(exchange.fetch(table.weights)).to(self.device)
                     done.fetched.append((table, exchange, learned.requires_grad_(key is not None)))
-                    return learned
+                    return identity(stage, learned)
+                case Derived(kind=kind):
+                    found = self.derived[read][stage.node_type].fetch(plan.nodes[stage])
+                    derived = torch.from_numpy(found).to(self.device)
+                    return identity(stage, derived) if kind == "structural" else derived
                 case Own(source=source):
                     return rows(source, read)
                 case Along(source=source):
                     return Neighbourhood(plan.nodes[source], values[source], inputs.links[read])
-                case BatchMean(source=source):
-                    return (
-                        None if key is None else mean_over_workers(rows(source, read), self.group)
+                case BatchMean(source=source) if key is not None:
+                    seeds = rows(source, read)
+                    return mean_over_workers(
+                        seeds, inputs.repeats(source.node_type, seeds), self.group
                     )
 
         for stage, nodes in reversed(plan.nodes.items()):

@@ -16,10 +16,9 @@ from distgraph.threads import VECTORS_PER_THREAD, in_parts
 class Table:
     def __init__(self, count: int, width: int, spread: float, key: int, group: Group) -> None:
         self.nodes = owned_nodes(count, group)
-        self.weights = np.empty((len(self.nodes), width), np.float32)
+        self.weights = random_rows(self.nodes, width, spread, key)
         self.moments = np.zeros((len(self.nodes), 2 * width), np.float32)
         """Adam's first moments, then its second."""
-        _initialise(self.weights, self.nodes, spread * math.sqrt(3), key)
 
     def update(
         self, exchange: Exchange, gradient: Floats, step: int, rate: float, decay: float
@@ -36,6 +35,13 @@ class Table:
             len(rows),
             VECTORS_PER_THREAD,
         )
+
+
+def random_rows(nodes: Nodes, width: int, spread: float, key: int) -> Floats:
+    """Uniform with standard deviation `spread`, and the same for a node on any worker."""
+    rows = np.empty((len(nodes), width), np.float32)
+    _initialise(rows, nodes, spread * math.sqrt(3), key)
+    return rows
 
 
 @kernel

@@ -11,15 +11,22 @@ from distgraph.store.manifest import Manifest
 
 def print_results(metrics: Mapping[str, Any], output: str) -> None:
     rows = {"valid": metrics["valid"], "test": metrics["test"]}
+    rows |= {f"test, {kind} nodes": metrics.get(kind, {}) for kind in ("warm", "cold")}
+    if "plain" in metrics:
+        rows[f"test, {metrics['plain']['scorer']} alone"] = metrics["plain"]["test"]
     rows |= {f"test, SVM on {float(f):.0%}": s for f, s in metrics.get("svm", {}).items()}
     rows |= {f"baseline: {name}": scores for name, scores in metrics["baselines"].items()}
-    names = list(dict.fromkeys(name for scores in rows.values() for name in scores))
+    every = dict.fromkeys(name for scores in rows.values() for name in scores)
+    names = [
+        name for name in every if not name.startswith(("hits", "f1", "ndcg"))
+    ]  # fits 80 columns
     cells = (
         [label, *(f"{scores[name]:.4f}" if name in scores else "" for name in names)]
         for label, scores in rows.items()
         if scores
     )
-    _print(_table(["", *names], cells), f"Results are in {output}")
+    scorer = [f"Scorer: {metrics['scorer']}"] if "scorer" in metrics else []
+    _print(_table(["", *names], cells), *scorer, f"Results are in {output}")
 
 
 def describe_store(manifest: Manifest) -> dict[str, Any]:

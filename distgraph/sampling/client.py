@@ -1,16 +1,22 @@
 """Route queries to the shards that own their nodes, and put the replies back in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, Offsets
+from distgraph.arrays import Array, Nodes, Offsets, chunks
 from distgraph.jit import kernel
+from distgraph.sampling.queries import Degrees, Neighbours
 from distgraph.sampling.ragged import Ragged, interleave
 from distgraph.sampling.shard import LocalShard, Part, Query, Reply, Shard
+from distgraph.sampling.view import Hidden, View
+from distgraph.schema.graph import Step
 from distgraph.store import layout
 from distgraph.store.reader import Store
+
+SCAN_NODES = 1 << 16
 
 
 class Request(NamedTuple):
@@ -20,11 +26,38 @@ class Request(NamedTuple):
 
 
 class ShardClient:
-    """The whole graph, as seen through its shards. Safe to use from several threads."""
+    """A view of the whole graph, through its shards. Safe to use from several threads."""
 
-    def __init__(self, store: Store, shards: Sequence[Shard] | None = None) -> None:
-        self.store = store
+    def __init__(
+        self,
+        store: Store,
+        shards: Sequence[Shard] | None = None,
+        view: View = View(),
+        hidden: Hidden | None = None,
+    ) -> None:
+        self.store, self.view, self.hidden = store, view, hidden or {}
+        self.schema = replace(store.schema, undirected=view.undirected)
         self.shards = shards or [LocalShard(store, n) for n in range(store.manifest.shards)]
+
+    def viewing(self, **changes: Any) -> "ShardClient":
+        """The same shards, with other values for fields of the view."""
+        return ShardClient(self.store, self.shards, replace(self.view, **changes))
+
+    def hiding(self, hidden: Hidden) -> "ShardClient":
+        return ShardClient(self.store, self.shards, self.view, hidden)
+
+    def scan(self, query: Query) -> Iterator[tuple[Nodes, Any]]:
+        """The query's reply for all nodes of its type, a run of nodes at a time."""
+        for nodes in chunks(np.arange(self.count(query.node_type), dtype=np.int32), SCAN_NODES):
+            yield nodes, self.ask(query, nodes)
+
+    def degrees(self, step: Step) -> Array:
+        return np.concatenate([degrees for _, degrees in self.scan(Degrees(step))])
+
+    def edges(self, step: Step) -> Iterator[tuple[Nodes, Nodes]]:
+        """All (node, neighbour) pairs, ascending, in pieces."""
+        for nodes, (offsets, (neighbours,)) in self.scan(Neighbours(step)):
+            yield np.repeat(nodes, np.diff(offsets)), neighbours
 
     def count(self, node_type: str) -> int:
         return self.store.node_info(node_type).count
@@ -39,8 +72,11 @@ class ShardClient:
 
     def ask_all(self, requests: Sequence[Request]) -> list[Any]:
         """Answer several queries with one request to each shard."""
+        if not requests:
+            return []
+        sight = self.view, self.hidden
         if len(self.shards) == 1:
-            whole = [Part(query, nodes, nodes, extra) for query, nodes, extra in requests]
+            whole = [Part(query, nodes, nodes, extra, *sight) for query, nodes, extra in requests]
             return self.shards[0].submit(whole)()
         parts: list[list[Part]] = [[] for _ in self.shards]
         places: list[dict[int, Array]] = []
@@ -53,7 +89,7 @@ class ShardClient:
                 span = slice(bounds[shard], bounds[shard + 1])
                 place = places[-1][shard] = order[span]
                 values = None if extra is None else extra[place]
-                parts[shard].append(Part(query, rows[span], nodes[place], values))
+                parts[shard].append(Part(query, rows[span], nodes[place], values, *sight))
         pending = {n: self.shards[n].submit(asked) for n, asked in enumerate(parts) if asked}
         replies = {shard: iter(wait()) for shard, wait in pending.items()}
         return [

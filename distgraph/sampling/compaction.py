@@ -1,5 +1,8 @@
 """Number the distinct nodes of a batch."""
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from distgraph.arrays import Array, Nodes
@@ -35,6 +38,14 @@ def compact(nodes: Nodes, universe: int) -> tuple[Nodes, Nodes]:
 
     in_parts(finish, len(nodes), NODES_PER_THREAD)
     return distinct, slots
+
+
+def compact_together(parts: Sequence[Nodes], universe: int) -> tuple[Nodes, list[Nodes]]:
+    """The distinct nodes of all the parts, and where each part's are among them."""
+    joined = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int32), *parts])
+    nodes, slots = compact(joined, universe)
+    bounds = accumulate(map(len, parts), initial=0)
+    return nodes, [slots[start:stop] for start, stop in pairwise(bounds)]
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from distgraph.allocator import expect_large_arrays
 from distgraph.arrays import Array, Nodes
 from distgraph.errors import InputError
 from distgraph.sampling.blocks import Sample, sample_blocks
@@ -14,7 +15,7 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.ids import find_ids
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.walks import random_walks
+from distgraph.sampling.walks import Bias, random_walks
 from distgraph.schema.graph import Metapath
 from distgraph.schema.metapaths import MetapathText, parse_metapath
 from distgraph.store.buffers import to_numpy
@@ -30,6 +31,7 @@ class Graph:
     """
 
     def __init__(self, client: ShardClient) -> None:
+        expect_large_arrays()
         self._client = client
         self._store = client.store
         self._metapaths: dict[str | tuple[str, ...], Metapath] = {}
@@ -84,21 +86,35 @@ class Graph:
         nodes = self._checked(path[0].start, index)
         return sample_blocks(self._client, nodes, path, limits, derive_key(seed, "sample"))
 
-    def walk(self, index: ArrayLike, metapath: MetapathText, steps: int, seed: int = 0) -> Nodes:
-        """[len(index), steps + 1] nodes that repeat the metapath, with -1 after a dead end."""
-        path = self._parse(metapath)
+    def walk(
+        self,
+        index: ArrayLike,
+        metapath: MetapathText,
+        steps: int,
+        seed: int = 0,
+        *,
+        weighted: bool = False,
+        p: float = 1.0,
+        q: float = 1.0,
+    ) -> Nodes:
+        """[len(index), steps + 1] nodes that repeat the metapath, with -1 after a dead end.
+
+        `weighted` follows the edges' `weight`; `p` and `q` are node2vec's.
+        """
+        path, bias = self._parse(metapath), Bias(p, q, weighted)
+        bias.check(self._store, [path])
         if _whole(steps, "steps") > len(path) and path[-1].end != path[0].start:
             raise InputError(
                 f"Metapath {metapath!r} cannot be repeated for {steps} steps, because it ends at "
                 f"{path[-1].end!r} and starts at {path[0].start!r}. Make it a round trip."
             )
         starts = self._checked(path[0].start, index)
-        return random_walks(self._client, starts, path, steps, derive_key(seed, "walk"))
+        return random_walks(self._client, starts, path, steps, derive_key(seed, "walk"), bias)
 
     def _parse(self, text: MetapathText) -> Metapath:
         spelling = text if isinstance(text, str) else tuple(text)
         if spelling not in self._metapaths:
-            self._metapaths[spelling] = parse_metapath(text, self._store.schema)
+            self._metapaths[spelling] = parse_metapath(text, self._client.schema)
         return self._metapaths[spelling]
 
     def _checked(self, node_type: str, index: ArrayLike) -> Nodes:

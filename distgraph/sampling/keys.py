@@ -37,14 +37,54 @@ def uniform(key: int, counter: int) -> float:
 
 
 @kernel
-def below(key: int, counter: int, bound: int) -> np.int64:
+def below(key: int, counter: int, bound: int) -> int:
     """An integer in [0, bound)."""
-    return np.int64(uniform(key, counter) * bound)
+    return int(uniform(key, counter) * bound)
+
+
+def draws(key: int, counters: Array) -> Array:
+    """An int64 for each counter, in an array of the same shape."""
+    return _draws(key, counters.astype(np.int64, copy=False).ravel()).reshape(counters.shape)
 
 
 def uniforms(key: int, counters: Array) -> Array:
-    """One number in [0, 1) for each counter."""
-    return _uniforms(key, counters.astype(np.int64))
+    """A number in [0, 1) for each counter, in an array of the same shape."""
+    return _uniforms(key, counters.astype(np.int64, copy=False).ravel()).reshape(counters.shape)
+
+
+def pair_uniforms(key: int, first: Array, second: Array) -> Array:
+    """A number in [0, 1) for each pair of hashes, whichever comes first."""
+    return uniforms(key, draws(key, np.minimum(first, second)) ^ np.maximum(first, second))
+
+
+def keyed_subset(items: Array, most: int, purpose: str) -> Array:
+    """At most `most` of the integers, in their order; the same ones in every run."""
+    if len(items) <= most:
+        return items
+    return items[np.sort(np.argpartition(uniforms(derive_key(purpose), items), most)[:most])]
+
+
+@kernel
+def shuffled(key: int, start: int, stop: int, size: int) -> Array:
+    """Positions start..stop of a permutation of range(size), which is never listed whole.
+
+    A Feistel network permutes a power of four; a value past `size` goes through it again.
+    """
+    half = 1
+    while 1 << 2 * half < size:
+        half += 1
+    mask, items = (1 << half) - 1, np.empty(stop - start, np.int64)
+    for position in range(start, stop):
+        item = position
+        while True:
+            left, right = item >> half, item & mask
+            for turn in range(6):
+                left, right = right, left ^ below(key, right * 8 + turn, mask + 1)
+            item = left << half | right
+            if item < size:
+                break
+        items[position - start] = item
+    return items
 
 
 def hash_ids(ids: pa.Array) -> Array:
@@ -69,3 +109,11 @@ def _hash_texts(bounds: Array, text: Array) -> Array:
             state = draw(state, text[position])
         hashes[i] = np.int64(state)
     return hashes
+
+
+@kernel
+def _draws(key: int, counters: Array) -> Array:
+    bits = np.empty(len(counters), np.int64)
+    for i in range(len(counters)):
+        bits[i] = np.int64(draw(key, counters[i]))
+    return bits

@@ -1,14 +1,12 @@
 """Sample everything that a model's stages need for one batch."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from distgraph.arrays import Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
-from distgraph.sampling.compaction import compact
+from distgraph.sampling.compaction import compact_together
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.queries import Features, Neighbours
 from distgraph.sampling.ragged import Ragged
@@ -30,22 +28,27 @@ class Plan:
 
 def plan_batch(
     client: ShardClient,
-    outputs: Sequence[Stage],
+    outputs: Mapping[Stage, Nodes],
     seeds: Mapping[str, Nodes],
     fanout: int,
     key: int,
     *,
     training: bool,
 ) -> Plan:
-    """Work down from the seeds. A stage is sampled once, for the nodes of all its readers."""
+    """Work down from the outputs' nodes. A stage is sampled once, for all its readers.
+
+    `seeds` are the nodes over which batch means are taken.
+    """
     plan = Plan()
     wanted: dict[Stage, dict[Hashable, Nodes]] = defaultdict(dict)
-    for stage in outputs:
-        wanted[stage][stage] = seeds[stage.node_type]
+    for stage, wanted_nodes in outputs.items():
+        wanted[stage][stage] = wanted_nodes
     for wave in waves(outputs, training=training):
         for stage in wave:
             demands = wanted.pop(stage)
-            plan.nodes[stage], slots = _unite(list(demands.values()), client.count(stage.node_type))
+            plan.nodes[stage], slots = compact_together(
+                list(demands.values()), client.count(stage.node_type)
+            )
             plan.slots.update(zip(demands, slots, strict=True))
         nodes = {stage: plan.nodes[stage] for stage in wave}
         fetched = fetch_reads(client, nodes, fanout, fanout, key)
@@ -82,10 +85,5 @@ def fetch_reads(
                     requests[read] = Request(Neighbours(read.path[0], fanout, read_key), nodes)
                 else:
                     reached[read] = reach(client, nodes, read.path, walks, read_key)
-    replies = client.ask_all(list(requests.values())) if requests else []
+    replies = client.ask_all(list(requests.values()))
     return {**reached, **dict(zip(requests, replies, strict=True))}
-
-
-def _unite(demands: list[Nodes], universe: int) -> tuple[Nodes, list[Nodes]]:
-    nodes, slots = compact(demands[0] if len(demands) == 1 else np.concatenate(demands), universe)
-    return nodes, np.split(slots, np.cumsum([len(demand) for demand in demands[:-1]], dtype=int))

@@ -1,20 +1,18 @@
-"""What shards can be asked."""
+"""What shards can be asked about single nodes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from distgraph.arrays import Array, Floats, Nodes, Offsets
-from distgraph.jit import kernel, prefetch, prefetch_row
-from distgraph.sampling.keys import below
+from distgraph.arrays import Array, Floats, Nodes
+from distgraph.jit import kernel, prefetch_row
+from distgraph.sampling.hiding import without_hidden
 from distgraph.sampling.neighbours import ALL, sample_neighbours
 from distgraph.sampling.ragged import AHEAD, Ragged, locate_rows
-from distgraph.sampling.shard import LocalShard, Reply
+from distgraph.sampling.shard import LocalShard, Part
 from distgraph.schema.graph import Step
 from distgraph.store import layout
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
-
-WALKERS_PER_THREAD = 16_384
 
 
 @dataclass(frozen=True)
@@ -28,36 +26,33 @@ class StepQuery:
 
 @dataclass(frozen=True)
 class Neighbours(StepQuery):
-    fanout: int
-    key: int
+    """Hidden edges are dropped after the draw, which leaves a uniform sample of the others."""
 
-    def answer(self, shard: LocalShard, rows: Nodes, nodes: Nodes, extra: Array | None) -> Reply:
-        return sample_neighbours(shard.adjacency(self.step), rows, nodes, self.fanout, self.key)
+    fanout: int = ALL
+    key: int = 0
+
+    def answer(self, shard: LocalShard, part: Part) -> Ragged:
+        adjacency = shard.adjacency(part.view, self.step)
+        drawn = sample_neighbours(adjacency, part.rows, part.nodes, self.fanout, self.key)
+        universe = shard.store.node_info(self.step.end).count
+        return without_hidden(drawn, part.nodes, part.hidden.get(self.step), universe)
 
 
 @dataclass(frozen=True)
 class Degrees(StepQuery):
-    def answer(self, shard: LocalShard, rows: Nodes, nodes: Nodes, extra: Array | None) -> Reply:
-        return locate_rows(shard.adjacency(self.step).offsets, rows, ALL)[1]
+    def answer(self, shard: LocalShard, part: Part) -> Array:
+        if self.step in part.hidden:
+            return np.diff(Neighbours(self.step).answer(shard, part).offsets)
+        return locate_rows(shard.adjacency(part.view, self.step).offsets, part.rows, ALL)[1]
 
 
 @dataclass(frozen=True)
-class NextNode(StepQuery):
-    """One step of each walker, whose key is its `extra`. A walker at -1 or a dead end gets -1."""
+class NeighbourAt(StepQuery):
+    """The neighbour at position `extra` of each node's list."""
 
-    position: int
-
-    def answer(self, shard: LocalShard, rows: Nodes, nodes: Nodes, extra: Array | None) -> Reply:
-        assert extra is not None
-        offsets, (neighbours, *_) = shard.adjacency(self.step)
-        arrived = np.empty(len(rows), np.int32)
-
-        def advance(first: int, last: int) -> None:
-            part = slice(first, last)
-            _advance(offsets, neighbours, rows[part], extra[part], self.position, arrived[part])
-
-        in_parts(advance, len(rows), WALKERS_PER_THREAD)
-        return arrived
+    def answer(self, shard: LocalShard, part: Part) -> Nodes:
+        offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
+        return neighbours[offsets[part.rows] + np.asarray(part.extra)]
 
 
 @dataclass(frozen=True)
@@ -66,8 +61,8 @@ class Features:
 
     node_type: str
 
-    def answer(self, shard: LocalShard, rows: Nodes, nodes: Nodes, extra: Array | None) -> Reply:
-        stored = shard.features(self.node_type)
+    def answer(self, shard: LocalShard, part: Part) -> Ragged | Floats:
+        stored, rows = shard.features(self.node_type), part.rows
         scaling = layout.feature_scaling(shard.store.kind[self.node_type])
         shift, scale = (shard.store.array(scaling, column) for column in ("shift", "scale"))
         if isinstance(stored, Ragged):
@@ -80,26 +75,6 @@ class Features:
             VECTORS_PER_THREAD,
         )
         return scaled
-
-
-@kernel
-def _advance(
-    offsets: Offsets, neighbours: Nodes, rows: Nodes, keys: Array, position: int, arrived: Nodes
-) -> None:
-    # Two passes, so that no read waits for the one before it.
-    size = len(rows)
-    chosen = np.empty(size, np.int64)
-    for i in range(size):
-        prefetch(offsets, rows[min(i + 2 * AHEAD, size - 1)])
-        chosen[i] = -1
-        if rows[i] >= 0:
-            row = np.uint64(rows[i])
-            degree = offsets[row + np.uint64(1)] - offsets[row]
-            if degree:
-                chosen[i] = offsets[row] + below(keys[i], position, degree)
-    for i in range(size):
-        prefetch(neighbours, chosen[min(i + 3 * AHEAD, size - 1)])
-        arrived[i] = neighbours[np.uint64(chosen[i])] if chosen[i] >= 0 else -1
 
 
 @kernel

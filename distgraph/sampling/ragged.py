@@ -21,9 +21,14 @@ class Ragged(NamedTuple):
         positions = spread(starts, offsets)
         return Ragged(offsets, tuple(column.take(positions) for column in self.columns))
 
-    def keep(self, mask: Array) -> "Ragged":
-        """The same rows, with only the entries that `mask` marks."""
-        return Ragged(offsets_from(mask)[self.offsets], tuple(c[mask] for c in self.columns))
+
+def concatenate(parts: Sequence[Ragged]) -> Ragged:
+    """The rows of each part in turn."""
+    if len(parts) == 1:
+        return parts[0]
+    offsets = offsets_from(np.concatenate([np.diff(part.offsets) for part in parts]))
+    columns = zip(*(part.columns for part in parts), strict=True)
+    return Ragged(offsets, tuple(np.concatenate(column) for column in columns))
 
 
 def interleave(parts: Sequence[Ragged], places: Sequence[Array], size: int) -> Ragged:
@@ -66,3 +71,14 @@ def spread(starts: Array, offsets: Offsets) -> Array:
         for entry in range(offsets[i], offsets[i + 1]):
             positions[np.uint64(entry)] = entry + shift
     return positions
+
+
+@kernel
+def running_sums(offsets: Offsets, values: Array) -> Array:
+    """Cumulative sums that start again in each row, so that none depends on the partition."""
+    sums = np.empty(len(values))
+    for row in range(len(offsets) - 1):
+        total = 0.0
+        for entry in range(offsets[row], offsets[row + 1]):
+            sums[entry] = total = total + values[entry]
+    return sums

@@ -10,7 +10,6 @@ from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.walks import random_walks
 from distgraph.schema.graph import Metapath
-from distgraph.schema.metapaths import reverse_metapath
 
 
 def reach(client: ShardClient, nodes: Nodes, path: Metapath, fanout: int, key: int) -> Ragged:
@@ -18,7 +17,7 @@ def reach(client: ShardClient, nodes: Nodes, path: Metapath, fanout: int, key: i
     if fanout != ALL:
         ends = random_walks(client, np.repeat(nodes, fanout), path, len(path), key)[:, -1]
         ends = ends.reshape(len(nodes), fanout)
-        if path == reverse_metapath(path):
+        if path == client.schema.reverse(path):
             # A round trip reaches its own start, which a walk through a hub would seldom draw.
             ends = np.column_stack([ends, np.where((ends >= 0).any(axis=1), nodes, -1)])
         ends = np.sort(ends, axis=1)

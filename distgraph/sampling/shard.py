@@ -1,16 +1,35 @@
 """A shard: read-only rows of the graph, and the protocol through which they are asked for."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from distgraph.arrays import Array, Nodes
-from distgraph.sampling.ragged import Ragged
-from distgraph.schema.graph import Split, Step
+from distgraph.sampling.ragged import Ragged, concatenate, running_sums
+from distgraph.sampling.view import Hidden, View
+from distgraph.sampling.view_lists import Stored, derive_lists, is_as_stored
+from distgraph.schema.graph import Step
 from distgraph.store import layout
+from distgraph.store.buffers import read_only
 from distgraph.store.reader import Store
 
 Reply = Ragged | Array
 """One row for each node asked about, in the same order."""
+
+
+class Part(NamedTuple):
+    """What one shard is asked of a query."""
+
+    query: "Query"
+    rows: Nodes
+    """Where `nodes` are in the shard."""
+    nodes: Nodes
+    extra: Array | None
+    """The query's own value for each node."""
+    view: View
+    hidden: Hidden
 
 
 class Query(Protocol):
@@ -19,17 +38,7 @@ class Query(Protocol):
     @property
     def node_type(self) -> str: ...
 
-    def answer(self, shard: "LocalShard", rows: Nodes, nodes: Nodes, extra: Array | None) -> Reply:
-        """`rows` locates `nodes` in the shard; `extra` has the query's value for each node."""
-
-
-class Part(NamedTuple):
-    """What one shard is asked of a query."""
-
-    query: Query
-    rows: Nodes
-    nodes: Nodes
-    extra: Array | None
+    def answer(self, shard: "LocalShard", part: Part) -> Reply: ...
 
 
 class Shard(Protocol):
@@ -42,42 +51,57 @@ class LocalShard:
 
     def __init__(self, store: Store, number: int) -> None:
         self.store, self.number = store, number
-        self._adjacency: dict[Step, Ragged] = {}
-        self._features: dict[str, Reply] = {}
+        self.adjacency = cache(self._adjacency)
+        self.weight_sums = cache(self._weight_sums)
+        self.features = cache(self._features)
 
     def submit(self, parts: Sequence[Part]) -> Callable[[], list[Reply]]:
         # Deferred, so that requests to remote shards leave before this one does its work.
         return lambda: self.answer(parts)
 
     def answer(self, parts: Sequence[Part]) -> list[Reply]:
-        return [query.answer(self, rows, nodes, extra) for query, rows, nodes, extra in parts]
+        return [part.query.answer(self, part) for part in parts]
 
-    def adjacency(self, step: Step) -> Ragged:
-        """Neighbour lists in the training graph."""
-        if step not in self._adjacency:
-            relation = self.store.relation[step.relation]
-            folder = layout.adjacency(self.number, relation, step.reverse)
-            lists = self._ragged(folder, "neighbour")
-            if self.store.relation_info(step.relation).held_out:
-                split = self.store.array(f"{folder}/{layout.ENTRIES}", "split")
-                lists = lists.keep(split <= Split.TRAIN)
-            self._adjacency[step] = lists
-        return self._adjacency[step]
+    def _adjacency(self, view: View, step: Step) -> Ragged:
+        """Rows of ascending neighbours, and their weights where the relation has any."""
+        if is_as_stored(self.store, view, step):
+            offsets, neighbours, _, weights = self._stored(step)
+            return Ragged(offsets, (neighbours,) if weights is None else (neighbours, weights))
+        if step.reverse and step.relation in view.undirected:
+            return self.adjacency(view, step.back())
+        members = self._members(step.start)
+        lists = concatenate(list(derive_lists(self.store, view, step, self._stored, members)))
+        return Ragged(read_only(lists.offsets), tuple(map(read_only, lists.columns)))
 
-    def features(self, node_type: str) -> Reply:
+    def _weight_sums(self, view: View, step: Step) -> Array:
+        offsets, (_, weights) = self.adjacency(view, step)
+        return running_sums(offsets, weights)
+
+    def _features(self, node_type: str) -> Reply:
         """A matrix, or rows of (column, value) where the features are sparse."""
-        if node_type not in self._features:
-            info = self.store.node_info(node_type).features
-            assert info is not None
-            folder = layout.features(self.number, self.store.kind[node_type])
-            self._features[node_type] = (
-                self._ragged(folder, "column", "value")
-                if info.sparse
-                else self.store.array(f"{folder}/{layout.ENTRIES}", "value").reshape(-1, info.width)
-            )
-        return self._features[node_type]
+        info, array = self.store.node_info(node_type).features, self.store.array
+        assert info is not None
+        folder = layout.features(self.number, self.store.kind[node_type])
+        values = array(f"{folder}/{layout.ENTRIES}", "value")
+        if not info.sparse:
+            return values.reshape(-1, info.width)
+        columns = array(f"{folder}/{layout.ENTRIES}", "column")
+        return Ragged(array(f"{folder}/{layout.OFFSETS}", "offset"), (columns, values))
 
-    def _ragged(self, folder: str, *columns: str) -> Ragged:
-        offsets = self.store.array(f"{folder}/{layout.OFFSETS}", "offset")
-        entries = f"{folder}/{layout.ENTRIES}"
-        return Ragged(offsets, tuple(self.store.array(entries, column) for column in columns))
+    def _stored(self, step: Step) -> Stored:
+        folder = layout.adjacency(self.number, self.store.relation[step.relation], step.reverse)
+        present, entries = (
+            self.store.relation_info(step.relation).columns,
+            f"{folder}/{layout.ENTRIES}",
+        )
+        return Stored(
+            self.store.array(f"{folder}/{layout.OFFSETS}", "offset"),
+            self.store.array(entries, "neighbour"),
+            *(self.store.array(entries, c) if c in present else None for c in ("split", "weight")),
+        )
+
+    def _members(self, node_type: str) -> Nodes:
+        if self.store.manifest.shards == 1:
+            return np.arange(self.store.node_info(node_type).count, dtype=np.int32)
+        owner = self.store.array(layout.placement(self.store.kind[node_type]), "shard")
+        return np.flatnonzero(owner == self.number).astype(np.int32)

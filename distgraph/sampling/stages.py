@@ -6,7 +6,7 @@ for all nodes. A stage's value for a node may depend only on what it reads for t
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from distgraph.schema.graph import Metapath
 
@@ -26,6 +26,7 @@ class Attributes:
     """The node's features from the tables: a tensor, or a sparse matrix."""
 
     width: int
+    sparse: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,14 @@ class Learned:
     width: int
     spread: float
     """The standard deviation of the rows before training."""
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The node's inputs that are computed once from the training graph."""
+
+    kind: Literal["structural", "motifs"]
+    width: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +68,9 @@ class BatchMean:
     source: Stage
 
 
-Read = Attributes | Learned | Own | Along | BatchMean
+InputKind = Literal["attributes", "ids", "structural", "motifs"]
+Input = Attributes | Learned | Derived
+Read = Input | Own | Along | BatchMean
 
 
 def waves(outputs: Iterable[Stage], *, training: bool) -> list[list[Stage]]:

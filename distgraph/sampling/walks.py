@@ -1,33 +1,106 @@
 """Random walks across shards. All walkers advance together, one request a shard a step."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from distgraph.arrays import Array, Nodes
-from distgraph.jit import kernel
+from distgraph.errors import InputError
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.keys import draw
-from distgraph.sampling.queries import NextNode
-from distgraph.schema.graph import Metapath
+from distgraph.sampling.keys import derive_key, draws, uniforms
+from distgraph.sampling.pair_queries import Linked
+from distgraph.sampling.view import key_pairs, pair_keys
+from distgraph.sampling.walk_steps import NextNode
+from distgraph.schema.graph import Metapath, Step
+from distgraph.store.reader import Store
+
+MOST_BIAS = 16
+"""p and q lie within this factor of 1, which bounds the proposals that a step may need."""
 
 
-def random_walks(client: ShardClient, starts: Nodes, path: Metapath, steps: int, key: int) -> Nodes:
-    """[len(starts), steps + 1] nodes along `path`, repeated; -1 after a dead end."""
-    keys = _walker_keys(key, starts, np.argsort(starts, kind="stable"))
+@dataclass(frozen=True)
+class Bias:
+    """node2vec's weights: 1/p to go back, 1 to a neighbour of the last node, else 1/q."""
+
+    p: float = 1.0
+    q: float = 1.0
+    weighted: bool = False
+    """Whether to multiply by the edges' weights, in relations that have them."""
+
+    def check(self, store: Store, paths: Sequence[Metapath]) -> None:
+        if not all(1 / MOST_BIAS <= value <= MOST_BIAS for value in (self.p, self.q)):
+            raise InputError(f"p and q must lie between 1/{MOST_BIAS} and {MOST_BIAS}.")
+        relations = {step.relation for path in paths for step in path}
+        if self.weighted and not any("weight" in store.relation_info(r).columns for r in relations):
+            names = ", ".join(sorted(map(str, relations)))
+            raise InputError(
+                f"Weighted walks need a `weight` column, and there is none in {names}."
+            )
+
+
+def random_walks(
+    client: ShardClient,
+    starts: Nodes,
+    path: Metapath,
+    steps: int,
+    key: int,
+    bias: Bias = Bias(),
+    repetitions: Array | None = None,
+) -> Nodes:
+    """[len(starts), steps + 1] nodes along `path`, repeated; -1 after a dead end.
+
+    A walker is keyed by its start and repetition, so walkers that meet still go their own ways.
+    By default, its repetition is the number of equal starts before it.
+    """
+    keys = draws(
+        key, pair_keys(starts, _repetitions(starts) if repetitions is None else repetitions)
+    )
     walks = np.empty((steps + 1, len(starts)), np.int32)
     walks[0] = starts
     for position in range(steps):
-        query = NextNode(path[position % len(path)], position)
-        walks[position + 1] = client.ask(query, walks[position], keys)
+        step = path[position % len(path)]
+        if position and not bias.p == bias.q == 1:
+            last = path[(position - 1) % len(path)]
+            trail = walks[position - 1 : position + 1]
+            walks[position + 1] = _biased_step(client, last, step, trail, keys, position, bias)
+        else:
+            query = NextNode(step, position, bias.weighted)
+            walks[position + 1] = client.ask(query, walks[position], keys)
     return walks.T
 
 
-@kernel
-def _walker_keys(key: int, starts: Nodes, order: Array) -> Array:
-    """A key for each (start, repetition), so that walkers who meet still go their own ways."""
-    keys = np.empty(len(starts), np.int64)
-    repetition, previous = 0, -1
-    for walker in order:
-        repetition = repetition + 1 if starts[walker] == previous else 0
-        previous = starts[walker]
-        keys[walker] = np.int64(draw(draw(key, previous), repetition))
-    return keys
+def _repetitions(starts: Nodes) -> Array:
+    positions = np.arange(len(starts))
+    ordered, walkers = key_pairs(np.sort(pair_keys(starts, positions)))
+    first = np.maximum.accumulate(positions * (np.diff(ordered, prepend=-1) > 0))
+    repetitions = np.empty(len(starts), np.int64)
+    repetitions[walkers] = positions - first
+    return repetitions
+
+
+def _biased_step(
+    client: ShardClient,
+    last: Step,
+    step: Step,
+    trail: Nodes,
+    keys: Array,
+    position: int,
+    bias: Bias,
+) -> Nodes:
+    """By rejection, so that no shard needs another's neighbour lists."""
+    before, here = trail
+    arrived, waiting, attempt = np.full(len(here), -1, np.int32), np.flatnonzero(here >= 0), 0
+    while len(waiting):
+        counter = attempt << 32 | position
+        proposed = client.ask(NextNode(step, counter, bias.weighted), here[waiting], keys[waiting])
+        weights = np.full(len(waiting), 1 / bias.q)
+        if step.end == last.end and bias.q != 1:
+            weights[client.ask(Linked(last), before[waiting], proposed)] = 1
+        if step.end == last.start:
+            weights[proposed == before[waiting]] = 1 / bias.p
+        chances = uniforms(derive_key(counter, "accept"), keys[waiting])
+        done = (proposed < 0) | (chances * max(1, 1 / bias.p, 1 / bias.q) < weights)
+        arrived[waiting[done]] = proposed[done]
+        waiting, attempt = waiting[~done], attempt + 1
+    return arrived

@@ -1,5 +1,6 @@
 """The types of a graph's nodes and edges."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -57,13 +58,45 @@ Metapath = tuple[Step, ...]
 class Schema:
     node_types: tuple[str, ...]
     relations: tuple[Relation, ...]
+    undirected: frozenset[Relation] = frozenset()
+    """Relations within one type that have a single step, because its reverse is the same."""
 
     def steps_from(self, node_type: str) -> list[Step]:
-        steps = (Step(r, reverse) for r in self.relations for reverse in (False, True))
-        return [step for step in steps if step.start == node_type]
+        steps = [Step(r, reverse) for r in self.relations for reverse in (False, True)]
+        return [s for s in steps if s.start == node_type and s == self.canonical(s)]
+
+    def canonical(self, step: Step) -> Step:
+        return Step(step.relation) if step.relation in self.undirected else step
+
+    def reverse(self, path: Metapath) -> Metapath:
+        return tuple(self.canonical(step.back()) for step in reversed(path))
+
+    def short_name(self, relation: Relation) -> str:
+        """The relation's own name or, where another has the same, its table's."""
+        shared = sum(other.name == relation.name for other in self.relations) > 1
+        return str(relation) if shared else relation.name
+
+    def find_relations(self, names: str | int | Sequence[str | int], where: str) -> list[Relation]:
+        """By their own names or their tables', in the schema's order."""
+        # YAML reads a relation called 1 as a number.
+        names = [str(name) for name in ([names] if isinstance(names, str | int) else names)]
+        known = {name for relation in self.relations for name in (relation.name, str(relation))}
+        for name in names:
+            if name not in known:
+                hint = suggestion(str(name), map(self.short_name, self.relations))
+                raise InputError(f"{where}: the graph has no relation {name!r}. {hint}")
+        return [r for r in self.relations if r.name in names or str(r) in names]
+
+    def find_undirected(self, names: bool | Sequence[str | int]) -> frozenset[Relation]:
+        """True means all. A relation between two types goes both ways in any case."""
+        if isinstance(names, bool):
+            chosen = list(self.relations) if names else []
+        else:
+            chosen = self.find_relations(names, "Config key graph.undirected")
+        return frozenset(relation for relation in chosen if relation.src == relation.dst)
 
     def check_node_type(self, name: str, where: str) -> None:
         if name not in self.node_types:
             raise InputError(
-                f"{where}: the graph has no node type {name!r}. {suggestion(name, self.node_types)}"
+                f"{where}: the graph has no node type {name!r}. {suggestion(str(name), self.node_types)}"
             )

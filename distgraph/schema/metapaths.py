@@ -11,6 +11,7 @@ from distgraph.schema.graph import Metapath, Schema, Step
 
 MetapathText = str | Sequence[str]
 """Names joined by hyphens, or the same names as a list."""
+_UNDIRECTED = " Or name the relation in graph.undirected."
 
 
 def parse_metapath(text: MetapathText, schema: Schema) -> Metapath:
@@ -43,7 +44,7 @@ def parse_metapath(text: MetapathText, schema: Schema) -> Metapath:
             options = ", ".join(_spell([step]) for step in choices or leaving) or "no relation"
             raise InputError(
                 f"{where}: the step {f'from {here!r} ' if here else ''}to {name!r} {problem}. "
-                f"Write one of: {options}."
+                f"Write one of: {options}.{_UNDIRECTED * (len({s.relation for s in choices}) == 1)}"
             )
         path.append(choices[0])
         here = choices[0].end
@@ -60,10 +61,6 @@ def format_metapath(path: Metapath, schema: Schema) -> str:
             names.append(_names(step)[0])
         names.append(step.end)
     return "-".join(names)
-
-
-def reverse_metapath(path: Metapath) -> Metapath:
-    return tuple(step.back() for step in reversed(path))
 
 
 def _names(step: Step) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """The metapaths through which a model looks at a node type when the user names none."""
 
 from distgraph.schema.graph import Metapath, Schema
-from distgraph.schema.metapaths import reverse_metapath
 
 MOST_VIEWS = 8
 FARTHEST = 3
@@ -21,10 +20,10 @@ def default_views(schema: Schema, node_type: str) -> list[Metapath]:
             visited = {node_type, *(step.end for step in path)}
             for step in schema.steps_from(here):
                 if step.end == here:
-                    found.append((*path, step, *reverse_metapath(path)))
+                    found.append((*path, step, *schema.reverse(path)))
                 elif step.end not in visited:
                     longer.append((*path, step))
-                    found.append((*longer[-1], *reverse_metapath(longer[-1])))
+                    found.append((*longer[-1], *schema.reverse(longer[-1])))
         views += found[: max(0, MOST_VIEWS - len(views))] if distance else found
         if len(views) >= MOST_VIEWS:
             break

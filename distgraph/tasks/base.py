@@ -1,7 +1,7 @@
 """The task protocol: what a batch is, its loss and its metrics."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -12,11 +12,18 @@ from distgraph.arrays import Array, Nodes
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.stages import InputKind, Stage
+from distgraph.sampling.view import Hidden
+from distgraph.schema.graph import Relation
 from distgraph.settings import Seed, Settings
 
 Embeddings = Mapping[str, torch.Tensor]
-"""By node type, a row for each of a batch's seeds."""
+"""By node type, a row for each of a batch's seeds; by stage name, the rows of its lookups."""
 Scores = dict[str, float]
+Losses = dict[str, tuple[torch.Tensor, int]]
+"""By name, a sum over this worker's share of the batch, and how many terms it has."""
+Predict = Callable[[str, pa.Table], None]
+"""Takes a piece of this worker's predictions, and the name of the folder that it goes to."""
 
 
 class TaskSettings(Settings, frozen=True, kw_only=True):
@@ -30,25 +37,52 @@ class Batch:
 
     seeds: dict[str, Nodes]
     size: int
-    """The examples in it, over which the loss is summed."""
+    """The examples in it."""
     targets: Any
+    repeats: dict[str, Array] = field(default_factory=dict)
+    """How many examples each seed stands for, where not one. Workers may then share a seed."""
+    lookups: dict[Stage, Nodes] = field(default_factory=dict)
+    """Nodes wanted from the task's own stages."""
+    hidden: Hidden = field(default_factory=dict)
+    """The edges of the global batch, which no message may cross."""
 
 
 class Task(nn.Module):
-    """Built as `Task(settings, client, width, group)`. Its weights are trained with the model's."""
+    """Built as `Task(settings, client, group)`. Its weights are trained with the model's."""
 
     settings_type: ClassVar[type[TaskSettings]] = TaskSettings
+    featureless: ClassVar[Sequence[InputKind]] = ("ids",)
+    """What a node type without attributes starts from, unless the user chooses."""
+    learning_rate: ClassVar[float] = 0.005
+    prior: ClassVar[float] = 0.5
+    """The default weight decay is this over the number of examples: more data needs less."""
+    batches_repeat: ClassVar[bool] = False
+    """Whether the same examples always make the same batch, whatever the key."""
 
     node_types: list[str]
     """The types that the model must embed."""
     train_size: int
     valid_size: int
 
-    def __init__(self, settings: Any, client: ShardClient, width: int, group: Group) -> None:
+    def __init__(self, settings: Any, client: ShardClient, group: Group) -> None:
         super().__init__()
         self.settings = settings
         """A subclass replaces these when it chooses values that the user left open."""
         self.client, self.group = client, group
+        """The client shows the training graph."""
+        self.final_client = client
+        """The graph from which the final embeddings are made."""
+        self.stages: list[Stage] = []
+        self.unseen_rate = 0.0
+        """The share of nodes whose identity each step hides, as it will be for new nodes."""
+        self.notes: list[str] = []
+
+    def attach(self, width: int, relations: Sequence[Relation]) -> None:
+        """Make the weights for embeddings that are [n, relations, width], or else [n, width]."""
+        raise NotImplementedError
+
+    def default_batch_size(self, *, whole: bool) -> int:
+        raise NotImplementedError
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         """This worker's share of `examples`, which index the training set. Not collective."""
@@ -57,18 +91,13 @@ class Task(nn.Module):
     def valid_batch(self, examples: Array) -> Batch:
         raise NotImplementedError
 
-    def loss(self, embeddings: Embeddings, batch: Batch) -> torch.Tensor:
-        """Summed over the batch."""
+    def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         raise NotImplementedError
 
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         """Scores over all workers' batches, and the number that early stopping minimises."""
         raise NotImplementedError
 
-    def evaluate(self, embeddings: Mapping[str, NodeRows]) -> dict[str, Any]:
+    def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
         """Sections of metrics.json, complete on rank 0. Collective."""
-        raise NotImplementedError
-
-    def predictions(self, embeddings: Mapping[str, NodeRows]) -> Iterator[tuple[str, pa.Table]]:
-        """This worker's predictions, in pieces, each with the name of its folder. Collective."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Node classification with a linear head and cross-entropy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -15,12 +15,13 @@ from distgraph.errors import InputError
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.keys import keyed_subset
+from distgraph.schema.graph import Relation
 from distgraph.settings import Rate
 from distgraph.store.buffers import to_arrow
-from distgraph.tasks.base import Batch, Embeddings, Scores, Task, TaskSettings
-from distgraph.tasks.class_metrics import f1_scores
-from distgraph.tasks.labels import labelled_type, read_labels
-from distgraph.tasks.splits import keyed_subset
+from distgraph.tasks.base import Batch, Embeddings, Losses, Predict, Scores, Task, TaskSettings
+from distgraph.tasks.classes.labels import labelled_type, read_labels
+from distgraph.tasks.classes.metrics import f1_scores
 
 PROTOCOL_NODES = 5000
 """The most test nodes that the SVM and K-means are given."""
@@ -37,14 +38,13 @@ class NodeClassificationSettings(TaskSettings, frozen=True, kw_only=True):
 
 class NodeClassification(Task):
     settings_type = NodeClassificationSettings
+    batches_repeat = True
 
     def __init__(
-        self, settings: NodeClassificationSettings, client: ShardClient, width: int, group: Group
+        self, settings: NodeClassificationSettings, client: ShardClient, group: Group
     ) -> None:
         self.target = labelled_type(client.store, settings.target)
-        super().__init__(
-            msgspec.structs.replace(settings, target=self.target), client, width, group
-        )
+        super().__init__(msgspec.structs.replace(settings, target=self.target), client, group)
         fractions = settings.valid_fraction, settings.test_fraction
         if sum(fractions) >= 1:
             raise InputError(
@@ -53,7 +53,13 @@ class NodeClassification(Task):
         self.labels = read_labels(client.store, self.target, settings.split_seed, *fractions)
         self.node_types = [self.target]
         self.train_size, self.valid_size = len(self.labels.train), len(self.labels.valid)
-        self.head = nn.Linear(width, len(self.labels.classes))
+
+    def attach(self, width: int, relations: Sequence[Relation]) -> None:
+        classes = nn.Linear(width * max(1, len(relations)), len(self.labels.classes))
+        self.head = nn.Sequential(nn.Flatten(), classes)
+
+    def default_batch_size(self, *, whole: bool) -> int:
+        return self.train_size if whole else 1024
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         return self._batch(self.labels.train[examples])
@@ -61,14 +67,15 @@ class NodeClassification(Task):
     def valid_batch(self, examples: Array) -> Batch:
         return self._batch(self.labels.valid[examples])
 
-    def loss(self, embeddings: Embeddings, batch: Batch) -> torch.Tensor:
+    def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         logits = self.head(embeddings[self.target])
-        return cross_entropy(logits, batch.targets.to(logits.device), reduction="sum")
+        loss = cross_entropy(logits, batch.targets.to(logits.device), reduction="sum")
+        return {"task": (loss, batch.size)}
 
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         loss, pairs = 0.0, []
         for embeddings, batch in batches:
-            loss += self.loss(embeddings, batch).item()
+            loss += self.losses(embeddings, batch)["task"][0].item()
             predicted = self.head(embeddings[self.target]).argmax(1)
             pairs.append(torch.stack([batch.targets, predicted.cpu()], dim=1).numpy())
         scores = f1_scores(*self.group.concatenate(np.concatenate(pairs)).T)
@@ -76,28 +83,23 @@ class NodeClassification(Task):
         select = self.settings.select
         return scores, scores[select] if select == "loss" else -scores[select]
 
-    def evaluate(self, embeddings: Mapping[str, NodeRows]) -> dict[str, Any]:
-        rows, labels = embeddings[self.target], self.labels
+    def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
+        rows, labels, ids = embeddings[self.target], self.labels, self.client.store.ids(self.target)
+        predicted = self._predict(rows.local)
+        for nodes in chunks(rows.nodes, 1 << 18):
+            classes = labels.classes.take(to_arrow(predicted[nodes // self.group.size]))
+            predict(self.target, pa.table({"id": ids.take(to_arrow(nodes)), "prediction": classes}))
         metrics: dict[str, Any] = {"valid": {}, "test": {}, "baselines": {}}
         for name, nodes in (("valid", labels.valid), ("test", labels.test)):
             if len(nodes):
                 own = nodes[nodes % self.group.size == self.group.rank]
-                predicted = self._predict(rows.local, own // self.group.size)
-                pairs = self.group.concatenate(np.stack([labels.codes[own], predicted], axis=1))
-                metrics[name] = f1_scores(*pairs.T)
+                pairs = np.stack([labels.codes[own], predicted[own // self.group.size]], axis=1)
+                metrics[name] = f1_scores(*self.group.concatenate(pairs).T)
         judged = keyed_subset(labels.test, PROTOCOL_NODES, "protocols")
         vectors = rows.fetch(judged if self.group.rank == 0 else judged[:0])
         if len(vectors):
-            self._compare(metrics, vectors, labels.codes[judged])
+            self._compare(metrics, vectors.reshape(len(vectors), -1), labels.codes[judged])
         return metrics
-
-    def predictions(self, embeddings: Mapping[str, NodeRows]) -> Iterator[tuple[str, pa.Table]]:
-        rows, ids = embeddings[self.target], self.client.store.ids(self.target)
-        for nodes in chunks(rows.nodes, 1 << 18):
-            predicted = self.labels.classes.take(
-                to_arrow(self._predict(rows.local, nodes // self.group.size))
-            )
-            yield self.target, pa.table({"id": ids.take(to_arrow(nodes)), "prediction": predicted})
 
     def _batch(self, nodes: Nodes) -> Batch:
         # In shard order, so that each worker's share lies on few shards.
@@ -106,16 +108,16 @@ class NodeClassification(Task):
         targets = torch.from_numpy(self.labels.codes[seeds].astype(np.int64))
         return Batch({self.target: seeds}, len(seeds), targets)
 
-    def _predict(self, vectors: Floats, rows: Nodes) -> Array:
-        device, size = self.head.weight.device, LOGITS_AT_ONCE // len(self.labels.classes)
-        parts = (torch.from_numpy(vectors[part]).to(device) for part in chunks(rows, size))
+    def _predict(self, vectors: Floats) -> Array:
+        device, size = next(self.parameters()).device, LOGITS_AT_ONCE // len(self.labels.classes)
+        parts = (torch.from_numpy(part).to(device) for part in chunks(vectors, size))
         return np.concatenate([self.head(part).argmax(1).numpy(force=True) for part in parts])
 
     def _compare(self, metrics: dict[str, Any], vectors: Floats, truth: Array) -> None:
         """Add the baselines and the papers' protocols."""
         # Imported late: only one worker needs scikit-learn, and it takes most of a second.
-        from distgraph.tasks.class_baselines import baseline_predictions
-        from distgraph.tasks.protocols import agreement, kmeans_scores, svm_scores
+        from distgraph.tasks.classes.baselines import baseline_predictions
+        from distgraph.tasks.classes.protocols import agreement, kmeans_scores, svm_scores
 
         everyone = self.labels.codes[self.labels.test]
         for name, predicted in baseline_predictions(self.client, self.labels).items():

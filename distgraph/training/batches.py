@@ -9,13 +9,13 @@ import numpy as np
 from distgraph.arrays import Array, chunks
 from distgraph.models.base import Model
 from distgraph.nn.runner import Inputs
-from distgraph.sampling.keys import derive_key, uniforms
+from distgraph.sampling.keys import derive_key, shuffled
 from distgraph.sampling.planner import plan_batch
 from distgraph.sampling.shard import LocalShard
 from distgraph.tasks.base import Batch, Task
 from distgraph.threads import thread_count
 from distgraph.training.prefetch import ahead
-from distgraph.training.settings import Schedule
+from distgraph.training.settings import Schedule, fits_whole
 
 SMALLEST_VALID_BATCH = 1024
 
@@ -30,6 +30,7 @@ class Batches:
         self._model, self._task, self._schedule = model, task, schedule
         self.per_epoch = math.ceil(task.train_size / schedule.batch_size)
         self._unchanging: dict[str, Prepared] = {}
+        self._small = fits_whole(model.training_stages(), task.client.store)
         remote = not all(isinstance(shard, LocalShard) for shard in task.client.shards)
         # Waiting for a remote shard takes no core, so it is worth overlapping even on one.
         self._depth = 3 if remote else int(thread_count() > 1)
@@ -37,28 +38,30 @@ class Batches:
     def training(self, epoch: int, first: int) -> Iterator[Prepared]:
         """The epoch's batches, from number `first` on."""
         schedule, task = self._schedule, self._task
-        examples = np.arange(task.train_size)
-        if self.per_epoch == 1 and schedule.fanout == "all":
+        if self.per_epoch == 1 and schedule.fanout == "all" and task.batches_repeat:
             if "train" not in self._unchanging:
-                self._unchanging["train"] = self._train_batch((0, examples))
+                self._unchanging["train"] = self._train_batch(0)
             return iter([self._unchanging["train"]][first:])
-        order = np.argsort(uniforms(derive_key(schedule.seed, epoch, "order"), examples))
-        steps = enumerate(chunks(order, schedule.batch_size), start=epoch * self.per_epoch)
-        return ahead(self._train_batch, list(steps)[first:], self._depth)
+        steps = range(epoch * self.per_epoch + first, (epoch + 1) * self.per_epoch)
+        return ahead(self._train_batch, steps, self._depth)
 
     def validation(self) -> Iterator[Prepared]:
         """The same samples every time, so that epochs are compared on equal terms."""
+        examples = np.arange(self._task.valid_size)
         size = max(self._schedule.batch_size, SMALLEST_VALID_BATCH)
-        pieces = chunks(np.arange(self._task.valid_size), size)
-        if len(pieces) > 1:
-            return ahead(self._valid_batch, pieces, self._depth)
+        if len(examples) > size and not self._small:
+            return ahead(self._valid_batch, chunks(examples, size), self._depth)
         if "valid" not in self._unchanging:
-            self._unchanging["valid"] = self._valid_batch(pieces[0])
+            self._unchanging["valid"] = self._valid_batch(examples)
         return iter([self._unchanging["valid"]])
 
-    def _train_batch(self, numbered: tuple[int, Array]) -> Prepared:
-        step, examples = numbered
-        key = derive_key(self._schedule.seed, step, "batch")
+    def _train_batch(self, step: int) -> Prepared:
+        seed, size, total = self._schedule.seed, self._schedule.batch_size, self._task.train_size
+        epoch, start = step // self.per_epoch, step % self.per_epoch * size
+        examples = shuffled(
+            derive_key(seed, epoch, "order"), start, min(start + size, total), total
+        )
+        key = derive_key(seed, step, "batch")
         return self._prepare(self._task.train_batch(np.sort(examples), key), key, training=True)
 
     def _valid_batch(self, examples: Array) -> Prepared:
@@ -67,6 +70,8 @@ class Batches:
 
     def _prepare(self, batch: Batch, key: int, *, training: bool) -> Prepared:
         model, fanout = self._model, self._schedule.most_neighbours
-        outputs = model.training_stages() if training else list(model.embeddings.values())
-        plan = plan_batch(self._task.client, outputs, batch.seeds, fanout, key, training=training)
-        return Prepared(batch, Inputs(plan))
+        stages = model.training_stages() if training else model.embeddings.values()
+        outputs = {stage: batch.seeds[stage.node_type] for stage in stages} | batch.lookups
+        client = self._task.client.hiding(batch.hidden)
+        plan = plan_batch(client, outputs, batch.seeds, fanout, key, training=training)
+        return Prepared(batch, Inputs(plan, batch.repeats))

@@ -27,22 +27,29 @@ class Objective(nn.Module):
     def forward(self, prepared: Prepared, key: int) -> tuple[torch.Tensor, Pass, Scores, int]:
         """This worker's loss and pass, and the global batch's loss terms and size."""
         model, group, batch = self.model, self.runner.group, prepared.batch
-        done = self.runner.run(prepared.inputs, key)
-        seeds = sum(map(len, batch.seeds.values()))
-        pairs = {"task": (self.task.loss(self.embeddings(done), batch), batch.size)}
+        done = self.runner.run(prepared.inputs, key, self.task.unseen_rate)
+        pairs: dict[str, tuple[torch.Tensor, float]] = {
+            **self.task.losses(self.embeddings(done), batch)
+        }
         for name, stages in model.seed_losses.items():
-            pairs[name] = torch.cat([done.outputs[stage] for stage in stages.values()]).sum(), seeds
-        sums, counts = group.sum(np.array([(s.item(), n) for s, n in pairs.values()])).T
+            losses = {kind: done.outputs[stage][:, 0] for kind, stage in stages.items()}
+            repeats = torch.cat([prepared.inputs.repeats(*item) for item in losses.items()])
+            pairs[name] = repeats @ torch.cat(list(losses.values())), repeats.sum().item()
+        totals = group.sum(np.array([(0, batch.size), *((s.item(), n) for s, n in pairs.values())]))
+        examples, (sums, counts) = int(totals[0, 1]), totals[1:].T
         # DDP averages gradients over workers, so each scales its share by their number.
         scales = group.size / counts.clip(min=1)
         terms = [total * scale for (total, _), scale in zip(pairs.values(), scales, strict=True)]
         regularisers = model.regularisers()
         report = dict(zip(pairs, (sums / counts.clip(min=1)).tolist(), strict=True))
         report |= {name: value.item() for name, value in regularisers.items()}
-        return torch.stack([*terms, *regularisers.values()]).sum(), done, report, int(counts[0])
+        return torch.stack([*terms, *regularisers.values()]).sum(), done, report, examples
 
     def embeddings(self, done: Pass) -> Embeddings:
-        return {kind: done.outputs[stage] for kind, stage in self.model.embeddings.items()}
+        stages = self.model.embeddings | {stage.name: stage for stage in self.task.stages}
+        return {
+            name: done.outputs[stage] for name, stage in stages.items() if stage in done.outputs
+        }
 
 
 class Learner:
@@ -59,11 +66,12 @@ class Learner:
                 self.objective, broadcast_buffers=False, find_unused_parameters=True
             )
 
-    def step(self, prepared: Prepared, step: int) -> tuple[Scores, int]:
+    def step(self, prepared: Prepared, epoch: int, step: int) -> tuple[Scores, int]:
         """Train on a batch. Returns the global batch's loss terms and size. Collective."""
-        rate, decay = self.schedule.learning_rate, self.schedule.weight_decay
+        schedule, decay = self.schedule, self.schedule.weight_decay
+        slowdown = 0.5 ** ((epoch - 1) // schedule.halve_every) if schedule.halve_every else 1
         with self.monitor.timing("forward"):
-            key = derive_key(self.schedule.seed, step, "dropout")
+            key = derive_key(schedule.seed, step, "dropout")
             loss, done, terms, examples = self._replica(prepared, key)
         if not np.isfinite(sum(terms.values())):
             raise RunError(
@@ -73,7 +81,8 @@ class Learner:
         with self.monitor.timing("backward"):
             loss.backward()
         with self.monitor.timing("update"):
-            self.adam.step(rate, decay)
+            self.adam.step(slowdown * schedule.learning_rate, decay)
+            rate = slowdown * schedule.table_learning_rate
             for table, exchange, rows in done.fetched:
                 gradient = torch.zeros_like(rows) if rows.grad is None else rows.grad
                 table.update(exchange, gradient.numpy(force=True), step + 1, rate, decay)

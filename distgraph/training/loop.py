@@ -48,7 +48,7 @@ class Loop:
         while position.step < (epoch + 1) * per_epoch:
             with self._monitor.timing("sample"):
                 prepared = next(batches)
-            terms, examples = self._learner.step(prepared, position.step)
+            terms, examples = self._learner.step(prepared, epoch + 1, position.step)
             seconds = time.perf_counter() - started
             position.step += 1
             position.examples += examples

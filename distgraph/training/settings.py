@@ -12,6 +12,7 @@ from distgraph.sampling.stages import Along, Attributes, Stage, waves
 from distgraph.schema.graph import Metapath
 from distgraph.settings import Count, Positive, Seed, Settings, Weight
 from distgraph.store.reader import Store
+from distgraph.tasks.base import Task
 
 WHOLE_ROWS = 500_000
 WHOLE_EDGES = 60_000_000
@@ -25,12 +26,21 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     batch_size: Count | None = None
     fanout: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | Literal["all"] | None = None
     learning_rate: Positive | None = None
+    table_learning_rate: Positive | None = None
+    halve_every: Count | None = None
     weight_decay: Weight | None = None
     seed: Seed = 0
     checkpoint_seconds: Weight = 60.0
 
 
-MAY_CHANGE_ON_RESUME = {"epochs", "patience", "checkpoint_seconds", "protocols"}
+MAY_CHANGE_ON_RESUME = {
+    "epochs",
+    "patience",
+    "checkpoint_seconds",
+    "protocols",
+    "top_k",
+    "ranked_nodes",
+}
 
 
 class Schedule(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +51,8 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     batch_size: int
     fanout: int | Literal["all"]
     learning_rate: float
+    table_learning_rate: float
+    halve_every: int | None
     weight_decay: float
     seed: int
     checkpoint_seconds: float
@@ -50,10 +62,11 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
         return ALL if self.fanout == "all" else self.fanout
 
 
-def make_schedule(given: TrainSettings, model: Model, examples: int, store: Store) -> Schedule:
+def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
     """Only graph and config decide, never the machine, so that a run is the same everywhere."""
+    examples, store = task.train_size, task.client.store
     whole = given.fanout in (None, "all") and fits_whole(model.training_stages(), store)
-    batch_size = given.batch_size or (examples if whole else 1024)
+    batch_size = given.batch_size or task.default_batch_size(whole=whole)
     steps = math.ceil(examples / batch_size)
     return Schedule(
         # The more steps an epoch has, the fewer epochs it takes to converge or to show a stall.
@@ -61,8 +74,10 @@ def make_schedule(given: TrainSettings, model: Model, examples: int, store: Stor
         patience=given.patience or max(3, math.ceil(30 / math.sqrt(steps))),
         batch_size=batch_size,
         fanout=given.fanout or ("all" if whole else 10),
-        learning_rate=given.learning_rate or model.learning_rate,
-        weight_decay=model.prior / examples if given.weight_decay is None else given.weight_decay,
+        learning_rate=given.learning_rate or task.learning_rate,
+        table_learning_rate=given.table_learning_rate or given.learning_rate or task.learning_rate,
+        halve_every=given.halve_every,
+        weight_decay=task.prior / examples if given.weight_decay is None else given.weight_decay,
         seed=given.seed,
         checkpoint_seconds=given.checkpoint_seconds,
     )

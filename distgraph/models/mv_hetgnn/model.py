@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn.functional import elu
 
-from distgraph.models.base import Model, Width
-from distgraph.models.inputs import InputMap, input_read
+from distgraph.models.base import Model, Needs, Width
+from distgraph.models.inputs import InputMap, input_reads
 from distgraph.models.mv_hetgnn.encoder import EgoEncoder
 from distgraph.models.mv_hetgnn.fusion import Fusion
 from distgraph.models.views import Views, ViewSettings
@@ -16,7 +16,6 @@ from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Schema
 from distgraph.schema.views import route
 from distgraph.settings import Rate, Weight
-from distgraph.store.reader import Store
 
 INPUT_GAIN = 0.1
 """A rare feature keeps its random starting weights, which are noise, so they start small."""
@@ -33,13 +32,12 @@ class MvHetGnnSettings(ViewSettings, frozen=True, kw_only=True):
 class MvHetGnn(Model):
     settings_type = MvHetGnnSettings
 
-    def __init__(self, settings: MvHetGnnSettings, store: Store, node_types: Sequence[str]) -> None:
-        super().__init__(settings, store, node_types)
-        width, views = settings.width, Views(settings, store.schema)
+    def __init__(self, settings: MvHetGnnSettings, needs: Needs) -> None:
+        super().__init__(settings, needs)
+        schema, node_types = needs.graph.schema, needs.node_types
+        width, views = settings.width, Views(settings, schema)
         self.inputs, self.fusions = nn.ModuleList(), nn.ModuleList()
-        encoders = [
-            EgoEncoder(store.schema, width, settings.dropout) for _ in range(settings.layers)
-        ]
+        encoders = [EgoEncoder(schema, width, settings.dropout) for _ in range(settings.layers)]
         self.encoders = nn.ModuleList(encoders)
         input_rate = settings.dropout if settings.input_dropout is None else settings.input_dropout
         errors: list[Stage] = []
@@ -47,11 +45,11 @@ class MvHetGnn(Model):
         @cache
         def after(layers: int, node_type: str) -> Stage:
             if not layers:
-                read = input_read(settings, store, node_type)
-                linear = InputMap(read, width, settings.dropout and input_rate, INPUT_GAIN)
+                reads = input_reads(settings, needs, node_type)
+                linear = InputMap(reads, width, settings.dropout and input_rate, INPUT_GAIN)
                 self.inputs.append(linear)
                 name = f"input/{node_type}"
-                return Stage(name, node_type, (read,), lambda *given: linear(*given).relu_())
+                return Stage(name, node_type, reads, lambda *given: linear(*given).relu_())
             paths = views.of(node_type)
             tops = encoders[layers - 1].stages(f"level{layers}", paths, partial(after, layers - 1))
             fusion = Fusion([len(path) + 1 for path in paths], width, settings.code_width or width)
@@ -64,7 +62,7 @@ class MvHetGnn(Model):
         self.embeddings = {kind: after(settings.layers, kind) for kind in node_types}
         if settings.reconstruction:
             self.seed_losses["reconstruction"] = {
-                kind: _seed_error(errors, kind, store.schema, settings.reconstruction)
+                kind: _seed_error(errors, kind, schema, settings.reconstruction)
                 for kind in node_types
             }
         self.settings = views.resolved()

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from distgraph.arrays import Array, Nodes
 from distgraph.errors import InputError
 from distgraph.sampling.keys import hash_ids
+from distgraph.sampling.splits import draw_node_split
 from distgraph.schema.graph import Split
 from distgraph.store import layout
 from distgraph.store.buffers import to_numpy
 from distgraph.store.reader import Store
-from distgraph.tasks.splits import draw_split
 
 MOST_CLASSES = 100_000
 
@@ -73,7 +73,7 @@ def read_labels(store: Store, node_type: str, seed: int, valid: float, test: flo
                 "their `split` empty: they will still get predictions."
             )
     else:
-        split = np.where(codes < 0, Split.NONE, draw_split(hash_ids(ids), seed, valid, test))
+        split = np.where(codes < 0, Split.NONE, draw_node_split(hash_ids(ids), seed, valid, test))
     roles = (Split.TRAIN, Split.VALID, Split.TEST)
     train, *others = (np.flatnonzero(split == role).astype(np.int32) for role in roles)
     if not len(train):

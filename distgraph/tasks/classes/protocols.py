@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 
 from distgraph.arrays import Array, Floats
 from distgraph.tasks.base import Scores
-from distgraph.tasks.class_metrics import f1_scores
+from distgraph.tasks.classes.metrics import f1_scores
 
 FRACTIONS = (0.2, 0.4, 0.6, 0.8)
 FIRST_STATE = 182318

@@ -9,13 +9,12 @@ from sklearn.linear_model import RidgeClassifier
 
 from distgraph.arrays import Array, Nodes, chunks
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.keys import derive_key
+from distgraph.sampling.keys import derive_key, keyed_subset
 from distgraph.sampling.queries import Features
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.walks import random_walks
 from distgraph.schema.views import default_views
-from distgraph.tasks.labels import Labels
-from distgraph.tasks.splits import keyed_subset
+from distgraph.tasks.classes.labels import Labels
 
 WALKS = 32
 """For each node and view, in the neighbours' vote."""
@@ -55,7 +54,7 @@ def _vote(client: ShardClient, labels: Labels, known: Array, nodes: Nodes, fallb
     """The commonest training label at the ends of walks along the default metapaths."""
     # Half a vote for the fallback decides where no walk meets a label.
     voters, classes, weights = [np.arange(len(nodes))], [np.full(len(nodes), fallback)], [0.5]
-    for path in default_views(client.store.schema, labels.node_type):
+    for path in default_views(client.schema, labels.node_type):
         key = derive_key("vote", *path)
         met = known[random_walks(client, np.repeat(nodes, WALKS), path, len(path), key)[:, -1]]
         voters.append(np.flatnonzero(met >= 0) // WALKS)

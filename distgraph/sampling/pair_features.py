@@ -1,0 +1,115 @@
+"""Counts that describe a pair of nodes: the input of the link heuristics and of the scorer."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from distgraph.arrays import Array, Floats, Nodes
+from distgraph.sampling.client import Request, ShardClient
+from distgraph.sampling.compaction import compact
+from distgraph.sampling.pair_queries import Contacts, Linked, Overlap
+from distgraph.sampling.queries import Degrees
+from distgraph.sampling.ragged import Ragged
+from distgraph.schema.graph import Relation, Step
+
+Channel = tuple[tuple[Step, ...], tuple[Step, ...]]
+"""Steps from src and from dst to one node type, at which their contacts can meet."""
+
+SRC_DEGREE, DST_DEGREE, COMMON, ADAMIC_ADAR, ALLOCATION = range(5)
+
+
+class PairCounts(NamedTuple):
+    overall: Floats
+    """[pairs, 5], over all relations with directions ignored: the columns named above."""
+    within: Floats
+    """The same in the pair's own relation."""
+    links: Array
+    """[pairs, steps]: whether each of `link_steps` joins the pair."""
+    same: Array
+    """Whether the two are one node."""
+
+
+class PairCounter:
+    def __init__(self, client: ShardClient) -> None:
+        self._client = client
+        self.degrees = cache(self._degrees)
+
+    def link_steps(self, relation: Relation) -> list[Step]:
+        """Other relations between the same types. The relation itself holds the answer."""
+        steps = self._between(relation.src, relation.dst)
+        return [step for step in steps if step.relation != relation]
+
+    def count(
+        self, client: ShardClient, pairs: Sequence[tuple[Relation, Nodes, Nodes]]
+    ) -> list[PairCounts]:
+        """For each (relation, src, dst). Edges that `client` hides count nowhere, except in the
+        degrees that weigh shared contacts, which are never the pair's own."""
+        overall: dict[int, Floats] = {}
+        # Relations between the same types share their overall counts, the costly part.
+        for ends in dict.fromkeys((relation.src, relation.dst) for relation, _, _ in pairs):
+            alike = [
+                n
+                for n, (relation, _, _) in enumerate(pairs)
+                if (relation.src, relation.dst) == ends
+            ]
+            src, dst = (np.concatenate([pairs[n][end] for n in alike]) for end in (1, 2))
+            counts = np.zeros((len(src), 5), np.float32)
+            for middle in client.schema.node_types:
+                channel = self._between(ends[0], middle), self._between(ends[1], middle)
+                counts += self._channel(client, channel, src, dst)
+            bounds = np.cumsum([len(pairs[n][1]) for n in alike])
+            overall.update(zip(alike, np.split(counts, bounds[:-1]), strict=True))
+        return [
+            PairCounts(overall[n], *self._particular(client, *each)) for n, each in enumerate(pairs)
+        ]
+
+    def _particular(
+        self, client: ShardClient, relation: Relation, src: Nodes, dst: Nodes
+    ) -> tuple[Floats, Array, Array]:
+        if relation.src == relation.dst:
+            own = tuple(
+                s for s in self._between(relation.src, relation.dst) if s.relation == relation
+            )
+            within = self._channel(client, (own, own), src, dst)
+        else:
+            within = np.zeros((len(src), 5), np.float32)
+            within[:, SRC_DEGREE] = self._degree(client, Step(relation), src)
+            within[:, DST_DEGREE] = self._degree(client, Step(relation, reverse=True), dst)
+        steps = self.link_steps(relation)
+        found = client.ask_all([Request(Linked(step), src, dst) for step in steps])
+        links = np.array(found, np.bool_).reshape(len(steps), len(src)).T
+        return within, links, (src == dst) & (relation.src == relation.dst)
+
+    def _degree(self, client: ShardClient, step: Step, nodes: Nodes) -> Array:
+        distinct, slots = compact(nodes, client.count(step.start))
+        return client.ask(Degrees(step), distinct)[slots]
+
+    def _channel(self, client: ShardClient, channel: Channel, src: Nodes, dst: Nodes) -> Floats:
+        from_src, from_dst = channel
+        counts = np.zeros((len(src), 5), np.float32)
+        slots, lists = np.zeros(len(src), np.int32), _NO_CONTACTS
+        if from_src:
+            nodes, slots = compact(src, client.count(from_src[0].start))
+            offsets, (contacts,) = client.ask(Contacts(from_src), nodes)
+            counts[:, SRC_DEGREE] = np.diff(offsets)[slots]
+            lists = Ragged(offsets, (contacts, self.degrees(from_src[0].end)[contacts]))
+        if from_dst:
+            counts[:, DST_DEGREE:] = client.ask(Overlap(Contacts(from_dst), lists), dst, slots)
+        return counts
+
+    def _between(self, start: str, end: str) -> tuple[Step, ...]:
+        return tuple(step for step in self._client.schema.steps_from(start) if step.end == end)
+
+    def _degrees(self, node_type: str) -> Floats:
+        """Each node's distinct contacts over all relations."""
+        degrees = np.zeros(self._client.count(node_type), np.float32)
+        for end in self._client.schema.node_types:
+            if steps := self._between(node_type, end):
+                for nodes, lists in self._client.scan(Contacts(steps)):
+                    degrees[nodes] += np.diff(lists.offsets)
+        return degrees
+
+
+_NO_CONTACTS = Ragged(np.zeros(2, np.int64), (np.empty(0, np.int32), np.empty(0, np.float32)))

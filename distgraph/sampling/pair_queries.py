@@ -1,0 +1,144 @@
+"""What shards can be asked about pairs of nodes. The shard that owns one end answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distgraph.arrays import Array, Floats, Nodes, Offsets
+from distgraph.jit import kernel
+from distgraph.sampling.compaction import compact
+from distgraph.sampling.hiding import is_hidden
+from distgraph.sampling.queries import Neighbours, StepQuery
+from distgraph.sampling.ragged import Ragged, concatenate
+from distgraph.sampling.shard import LocalShard, Part
+from distgraph.schema.graph import Step
+
+
+@dataclass(frozen=True)
+class Linked(StepQuery):
+    """Whether each node has its `extra` as a neighbour."""
+
+    def answer(self, shard: LocalShard, part: Part) -> Array:
+        offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
+        others = np.asarray(part.extra)
+        found = _contains(offsets, neighbours, part.rows, others)
+        if self.step in part.hidden:
+            hits = np.flatnonzero(found)
+            found[hits] = ~is_hidden(part.nodes[hits], others[hits], part.hidden[self.step])
+        return found
+
+
+@dataclass(frozen=True)
+class Contacts:
+    """The distinct other nodes that any of `steps`, all between the same two types, lead to."""
+
+    steps: tuple[Step, ...]
+
+    @property
+    def node_type(self) -> str:
+        return self.steps[0].start
+
+    def answer(self, shard: LocalShard, part: Part) -> Ragged:
+        stacked = concatenate([Neighbours(step).answer(shard, part) for step in self.steps])
+        end = self.steps[0].end
+        selves = part.nodes if end == self.node_type else np.full(len(part.nodes), -1, np.int32)
+        seen_by = np.zeros(shard.store.node_info(end).count, np.int32)
+        offsets, contacts = _unite(stacked.offsets, stacked.columns[0], selves, seen_by)
+        return Ragged(offsets, (contacts,))
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Each node's contacts against row `extra` of `lists`, which has nodes and their degrees.
+
+    [pairs, 4]: the node's contacts, the shared ones, and the sums of 1 / log(degree) and of
+    1 / degree over the shared ones. A hub's list stays on its shard and is read once.
+    """
+
+    contacts: Contacts
+    lists: Ragged
+
+    @property
+    def node_type(self) -> str:
+        return self.contacts.node_type
+
+    def answer(self, shard: LocalShard, part: Part) -> Floats:
+        nodes, slots = compact(part.nodes, shard.store.node_info(self.node_type).count)
+        rows = np.empty(len(nodes), np.int32)
+        rows[slots] = part.rows
+        offsets, (contacts,) = self.contacts.answer(shard, part._replace(rows=rows, nodes=nodes))
+        their_offsets, (theirs, degrees) = self.lists
+        marked = np.zeros(shard.store.node_info(self.contacts.steps[0].end).count, np.bool_)
+        weights = 1 / np.stack([np.log(degrees.clip(min=2)), degrees.clip(min=1)], axis=1)
+        order = np.sort(slots.astype(np.int64) << 32 | np.arange(len(slots)))
+        return _overlap(
+            offsets, contacts, their_offsets, theirs, weights, order, part.extra, marked
+        )
+
+
+@kernel
+def _contains(offsets: Offsets, neighbours: Nodes, rows: Nodes, others: Nodes) -> Array:
+    found = np.zeros(len(rows), np.bool_)
+    for i in range(len(rows)):
+        low = offsets[rows[i]]
+        size = offsets[rows[i] + 1] - low
+        if size:
+            while size > 1:
+                half = size >> 1
+                low += half * (neighbours[np.uint64(low + half)] <= others[i])
+                size -= half
+            found[i] = neighbours[np.uint64(low)] == others[i]
+    return found
+
+
+@kernel
+def _unite(
+    stacked: Offsets, entries: Nodes, selves: Nodes, seen_by: Nodes
+) -> tuple[Offsets, Nodes]:
+    """`stacked` has all the nodes' rows for one step, then for the next."""
+    offsets, united = np.zeros(len(selves) + 1, np.int64), np.empty(len(entries), np.int32)
+    size = 0
+    for node in range(len(selves)):
+        if selves[node] >= 0:
+            seen_by[selves[node]] = node + 1
+        for row in range(node, len(stacked) - 1, len(selves)):
+            for entry in range(np.uint64(stacked[row]), np.uint64(stacked[row + 1])):
+                united[np.uint64(size)] = other = entries[entry]
+                size += seen_by[np.uint64(other)] != node + 1
+                seen_by[np.uint64(other)] = node + 1
+        offsets[node + 1] = size
+    return offsets, united[:size]
+
+
+@kernel
+def _overlap(
+    offsets: Offsets,
+    contacts: Nodes,
+    their_offsets: Offsets,
+    theirs: Nodes,
+    weights: Array,
+    order: Array,
+    their_rows: Nodes,
+    marked: Array,
+) -> Floats:
+    """`order` has (row, pair) keys, ascending, so that each row is marked once."""
+    counts, own = np.empty((len(order), 4), np.float32), contacts[:0]
+    current = -1
+    for key in order:
+        row, pair = key >> 32, key & 0xFFFFFFFF
+        if row != current:
+            for contact in own:
+                marked[np.uint64(contact)] = False
+            own, current = contacts[offsets[row] : offsets[row + 1]], row
+            for contact in own:
+                marked[np.uint64(contact)] = True
+        shared, adamic_adar, allocation = 0, 0.0, 0.0
+        first, last = their_offsets[their_rows[pair]], their_offsets[their_rows[pair] + 1]
+        for entry in range(np.uint64(first), np.uint64(last)):
+            if marked[np.uint64(theirs[entry])]:
+                shared += 1
+                adamic_adar += weights[entry, 0]
+                allocation += weights[entry, 1]
+        counts[pair, 0], counts[pair, 1] = len(own), shared
+        counts[pair, 2], counts[pair, 3] = adamic_adar, allocation
+    return counts

@@ -1,0 +1,116 @@
+"""Derive a shard's neighbour lists in a view.
+
+A shard holds all its nodes' edges in both directions, so this needs nothing from other shards.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from distgraph.arrays import Array, Nodes, offsets_from
+from distgraph.sampling.ragged import Ragged
+from distgraph.sampling.splits import EdgeSplit
+from distgraph.sampling.view import View, key_pairs, pair_keys
+from distgraph.schema.graph import Split, Step
+from distgraph.store.reader import Store
+
+ENTRIES_AT_ONCE = 1 << 21
+
+
+class Stored(NamedTuple):
+    """An adjacency as it is on disk."""
+
+    offsets: Array
+    neighbours: Nodes
+    split: Array | None
+    weights: Array | None
+
+
+class Entries(NamedTuple):
+    keys: Array
+    """Pair keys of (row, neighbour)."""
+    roles: Array
+    at_hidden: Array
+    weights: Array
+
+
+def is_as_stored(store: Store, view: View, step: Step) -> bool:
+    if step.relation in view.undirected:
+        return False
+    split = any(_is_split(store, view, other) for other in view.parallel_steps(step))
+    hiding = {step.start, step.end} & view.inductive
+    return view.edges == "all" or (view.edges in ("training", "revealed") and not (split or hiding))
+
+
+def derive_lists(
+    store: Store, view: View, step: Step, stored: Callable[[Step], Stored], members: Nodes
+) -> Iterator[Ragged]:
+    """Ascending neighbours and, where the relation has them, weights, for runs of rows."""
+    sides = [step, step.back()] if step.relation in view.undirected else [step]
+    # The build has already marked the echoes within a relation whose table gives the split.
+    others = [
+        other
+        for other in view.parallel_steps(step)
+        if other.relation != step.relation and _is_split(store, view, other)
+    ]
+    splits = cache(lambda side: EdgeSplit(store, view, side))
+
+    def entries(side: Step, first: int, last: int) -> Entries:
+        offsets, neighbours, split, weights = stored(side)
+        span = slice(offsets[first], offsets[last])
+        rows = np.repeat(np.arange(first, last), np.diff(offsets[first : last + 1]))
+        own, other = members[rows], neighbours[span]
+        if side.relation in view.drawn:
+            roles = splits(side).drawn(own, other)
+        else:
+            roles = np.zeros(len(rows), np.int8) if split is None else split[span]
+        weight = np.ones(len(rows), np.float32) if weights is None else weights[span]
+        return Entries(
+            pair_keys(rows, other), roles, splits(side).touches_hidden(own, other), weight
+        )
+
+    total = sum(stored(side).offsets for side in (*sides, *others))
+    cuts = np.flatnonzero(np.diff(total // ENTRIES_AT_ONCE))
+    for first, last in pairwise([0, *cuts[cuts > 0].tolist(), len(members)]):
+        found = Entries(
+            *map(np.concatenate, zip(*(entries(s, first, last) for s in sides), strict=True))
+        )
+        keep = _selected(found, view)
+        if others and view.edges in ("training", "revealed"):
+            around = [entries(other, first, last) for other in others]
+            held = np.concatenate(
+                [e.keys[np.isin(e.roles, (Split.VALID, Split.TEST))] for e in around]
+            )
+            keep &= ~np.isin(found.keys, held)
+        keys, weights = found.keys[keep], found.weights[keep]
+        if len(sides) > 1:
+            keys, weights = _merge_directions(keys, weights)
+        rows, neighbours = key_pairs(keys)
+        offsets = offsets_from(np.bincount(rows - first, minlength=last - first))
+        yield Ragged(
+            offsets, (neighbours,) if stored(step).weights is None else (neighbours, weights)
+        )
+
+
+def _is_split(store: Store, view: View, step: Step) -> bool:
+    return step.relation in view.drawn or store.relation_info(step.relation).held_out > 0
+
+
+def _selected(entries: Entries, view: View) -> Array:
+    roles = entries.roles
+    if view.edges in ("valid", "test"):
+        return roles == Split[view.edges.upper()]
+    if view.edges == "all":
+        return np.ones(len(roles), np.bool_)
+    kept = (roles <= Split.TRAIN) | ((roles == Split.ECHO) & view.keep_echoes)
+    return kept if view.edges == "revealed" else kept & ~entries.at_hidden
+
+
+def _merge_directions(keys: Array, weights: Array) -> tuple[Array, Array]:
+    """Rows for the same pair are one undirected edge, with the largest of their weights."""
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return keys[order[starts]], np.maximum.reduceat(weights[order], starts)

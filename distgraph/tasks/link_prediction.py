@@ -1,0 +1,98 @@
+"""Link prediction: tell each batch's edges, hidden from the model, from random pairs."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch.nn.functional import softplus
+
+from distgraph.arrays import Array, Nodes, offsets_from
+from distgraph.nn.group import Group
+from distgraph.sampling.client import ShardClient
+from distgraph.sampling.keys import derive_key, pair_uniforms
+from distgraph.sampling.queries import NeighbourAt
+from distgraph.sampling.view import hide
+from distgraph.schema.graph import Relation, Step
+from distgraph.tasks.base import Batch, Embeddings, Losses
+from distgraph.tasks.links.pairs import Pairs, is_known, split_by_size
+from distgraph.tasks.links.protocol import Few, LinkSettings
+from distgraph.tasks.links.scorers import Similarity
+from distgraph.tasks.links.task import LinkTask
+
+HIDDEN_AT_ONCE = 0.1
+"""The share of the edges that a whole-graph step targets, unless the user sets a batch size."""
+FOR_THE_SCORER = 0.2
+"""The share of the pairs that trains the feature scorer and never the embeddings. Embeddings
+remember the pairs that trained them, so on those the scorer would learn to trust them too much."""
+
+
+class LinkPredictionSettings(LinkSettings, frozen=True, kw_only=True):
+    loss: Literal["logistic", "contrastive"] = "logistic"
+    similarity: Similarity = "cosine"
+    pair_features: bool = True
+    negatives: Few = 2
+
+
+class LinkPrediction(LinkTask):
+    settings_type = LinkPredictionSettings
+
+    def __init__(self, settings: LinkPredictionSettings, client: ShardClient, group: Group) -> None:
+        super().__init__(settings, client, group)
+        # An example is an entry of a neighbour list, found from these without listing the edges.
+        self._offsets = [offsets_from(self.degrees[Step(relation)]) for relation in self.targets]
+        self._sizes = [int(offsets[-1]) for offsets in self._offsets]
+        self.train_size = sum(self._sizes)
+
+    def attach(self, width: int, relations: Sequence[Relation]) -> None:
+        settings = self.settings
+        self.make_scorer(settings.similarity, width, relations, features=settings.pair_features)
+
+    def default_batch_size(self, *, whole: bool) -> int:
+        # An undirected edge is two examples, and either hides it.
+        twice = any(relation in self.client.view.undirected for relation in self.targets)
+        most = -int(-self.train_size * HIDDEN_AT_ONCE // (1 + twice))
+        return most if whole else min(most, 1024)
+
+    def train_batch(self, examples: Array, key: int) -> Batch:
+        edges: dict[Relation, tuple[Nodes, Nodes]] = {}
+        pairs, described = [], []
+        entries = split_by_size(examples, self._sizes)
+        for relation, offsets, entry in zip(self.targets, self._offsets, entries, strict=True):
+            src = (np.searchsorted(offsets, entry, side="right") - 1).astype(np.int32)
+            dst = self.client.ask(NeighbourAt(Step(relation)), src, entry - offsets[src])
+            edges[relation] = src, dst
+            mine = self.group.share(np.arange(len(entry)))
+            kept_apart = pair_uniforms(derive_key("scorer"), src[mine], dst[mine]) < FOR_THE_SCORER
+            for for_scorer in (False, True) if self.feature_scorers else (False,):
+                part = mine[kept_apart == for_scorer] if self.feature_scorers else mine
+                pairs.append(self._with_negatives(relation, src[part], dst[part], entry[part], key))
+                described.append(for_scorer)
+        return self.pair_batch(self.client.hiding(hide(self.client.view, edges)), pairs, described)
+
+    def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
+        terms: dict[str, list[torch.Tensor]] = {}
+        for scored, (_, logits) in zip(batch.targets, self.score(embeddings, batch), strict=True):
+            rows = logits.view(-1, 1 + self.settings.negatives)
+            # A drawn pair that is an edge after all counts as neither.
+            real = torch.from_numpy(scored.pairs.exists).to(logits.device).view_as(rows)
+            edge, others = rows[:, 0], rows[:, 1:].masked_fill(real[:, 1:], -1e4)
+            if self.settings.loss == "logistic":
+                loss = softplus(-edge) + softplus(others).mean(1)
+            else:
+                loss = softplus(others.logsumexp(1) - edge)
+            terms.setdefault("task" if scored.features is None else "scorer", []).append(loss)
+        return {name: (torch.cat(each).sum(), sum(map(len, each))) for name, each in terms.items()}
+
+    def _with_negatives(
+        self, relation: Relation, src: Nodes, dst: Nodes, entry: Array, key: int
+    ) -> Pairs:
+        """Each edge, then its negatives. Every other one replaces src as well as dst."""
+        columns = 1 + self.settings.negatives
+        counters = entry[:, None] * columns + np.arange(columns)
+        sources = self.negatives.draw(relation.src, derive_key(key, relation, "src"), counters)
+        targets = self.negatives.draw(relation.dst, derive_key(key, relation, "dst"), counters)
+        sources[:, 1 :: 2 if self.settings.loss == "logistic" else 1] = src[:, None]
+        sources[:, 0], targets[:, 0] = src, dst
+        exists = is_known(self.client, relation, sources.ravel(), targets.ravel())
+        return Pairs(relation, sources.ravel(), targets.ravel(), exists)

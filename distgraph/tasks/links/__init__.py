@@ -1,0 +1,1 @@
+"""What the tasks that are judged on held-out edges share."""

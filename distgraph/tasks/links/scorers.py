@@ -1,0 +1,113 @@
+"""From two embeddings, and the counts that describe their pair, to a score."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import normalize
+
+from distgraph.arrays import Array
+from distgraph.models.base import glorot
+from distgraph.nn.pairs import pair_dots
+from distgraph.sampling.pair_features import PairCounts
+from distgraph.schema.graph import Relation
+
+Similarity = Literal["cosine", "dot", "distmult"]
+HIDDEN = 32
+COSINE_SCALE = 8.0
+
+
+class PlainScorer(nn.Module):
+    """The similarity of two embeddings, as a logit. Of multi-embeddings, the relation's own."""
+
+    def __init__(
+        self,
+        similarity: Similarity,
+        targets: Sequence[Relation],
+        width: int,
+        embedded: Sequence[Relation],
+    ) -> None:
+        super().__init__()
+        self.similarity = similarity
+        self.number = {relation: n for n, relation in enumerate(targets)}
+        self._slice = {relation: n for n, relation in enumerate(embedded)}
+        # A cosine lies in [-1, 1], which is too narrow for a logit.
+        self.calibration = (
+            nn.Parameter(torch.zeros(len(targets), 2)) if similarity == "cosine" else None
+        )
+        self.diagonal = (
+            nn.Parameter(torch.ones(len(targets), width)) if similarity == "distmult" else None
+        )
+
+    def vectors(self, embeddings: torch.Tensor) -> torch.Tensor:
+        """A matrix, with the rows that `rows` picks."""
+        flat = embeddings.flatten(0, -2)
+        return normalize(flat, eps=1e-6) if self.similarity == "cosine" else flat
+
+    def rows(self, slots: Array, relation: Relation) -> Array:
+        return slots.astype(np.int64) * max(1, len(self._slice)) + self._slice.get(relation, 0)
+
+    def forward(
+        self, vectors: torch.Tensor, pairs: Sequence[tuple[Relation, Array, Array]]
+    ) -> list[torch.Tensor]:
+        """Logits for each relation's (src, dst) slots."""
+        if self.diagonal is not None:
+            return [
+                pair_dots(
+                    vectors * self.diagonal[self.number[r]],
+                    self.rows(a, r),
+                    vectors,
+                    self.rows(b, r),
+                )
+                for r, a, b in pairs
+            ]
+        lefts = [self.rows(src, relation) for relation, src, _ in pairs]
+        rights = [self.rows(dst, relation) for relation, _, dst in pairs]
+        dots = pair_dots(vectors, np.concatenate(lefts), vectors, np.concatenate(rights))
+        parts = dots.split([len(left) for left in lefts])
+        if self.calibration is None:
+            return list(parts)
+        scales, offsets = self.calibration[[self.number[pair[0]] for pair in pairs]].T
+        return [
+            COSINE_SCALE * (scale.exp() * part + offset - 0.5)
+            for part, scale, offset in zip(parts, scales, offsets, strict=True)
+        ]
+
+
+class FeatureScorer(nn.Module):
+    """One relation's small network over the plain logit and the pair's counts."""
+
+    def __init__(self, link_steps: int) -> None:
+        super().__init__()
+        inputs = 16 + link_steps
+        self.hidden, self.bias = glorot(inputs, HIDDEN), nn.Parameter(torch.zeros(HIDDEN))
+        self.output = nn.Parameter(torch.zeros(HIDDEN))
+        # It starts as a vote of the embeddings and the heuristics, and learns what to change.
+        direct = torch.zeros(inputs)
+        direct[:4] = torch.tensor([2.0, 2.0, 2.0, 0.5])
+        self.direct, self.offset = nn.Parameter(direct), nn.Parameter(torch.tensor(-2.0))
+
+    def forward(self, plain: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+        inputs = torch.cat([plain.asinh()[:, None] / 2, features.to(plain)], dim=1)
+        hidden = torch.addmm(self.bias, inputs, self.hidden).relu_()
+        return hidden @ self.output + inputs @ self.direct + self.offset
+
+
+def pair_features(counts: PairCounts) -> torch.Tensor:
+    """Logarithms, at scales that suit a network on any graph."""
+    overall, within, links, same = (torch.from_numpy(part).float() for part in counts)
+    elsewhere, shared = links.sum(1, keepdim=True), overall[:, 2:3]
+    union = (overall[:, :2].sum(1, keepdim=True) - shared).clamp(min=1)
+    flags = [
+        elsewhere.clamp(max=1),
+        shared.clamp(max=1),
+        elsewhere.log1p(),
+        (shared / union).sqrt(),
+    ]
+    logs = [
+        torch.cat([part[:, :2].log1p() / 2 - 1, part[:, 2:].sqrt().log1p()], 1)
+        for part in (overall, within)
+    ]
+    return torch.cat([*flags, *logs, same[:, None], links], dim=1)
