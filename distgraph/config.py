@@ -63,6 +63,9 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     graph = parse_section(raw["graph"], GraphSection, "graph")
     if not graph.tables and not graph.store:
         raise InputError("The config names no graph. Set graph.tables, or graph.store if built.")
+    task = _parse_choice(raw["task"], "task", "kind", TASKS)
+    if isinstance(raw["model"], dict):
+        raw["model"] = {**TASKS[task.kind].model_defaults, **raw["model"]}
     return Config(
         graph=msgspec.structs.replace(
             graph,
@@ -70,7 +73,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
             store=str(Place.at(graph.store) if graph.store else output / "graph"),
         ),
         model=_parse_choice(raw["model"], "model", "name", MODELS),
-        task=_parse_choice(raw["task"], "task", "kind", TASKS),
+        task=task,
         train=parse_section(_optional(raw, "train"), TrainSettings, "train"),
         cluster=parse_section(_optional(raw, "cluster"), ClusterSettings, "cluster"),
         monitoring=parse_section(_optional(raw, "monitoring"), MonitoringSettings, "monitoring"),

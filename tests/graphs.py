@@ -11,7 +11,7 @@ from table_files import write_tables
 
 import distgraph
 
-MODELS = ["mv-hetgnn", "han", "r-graphsage"]
+MODELS = ["mv-hetgnn", "han", "r-graphsage", "rahmen"]
 
 
 def shop_tables(items=120, features=True, seed=0):

@@ -30,10 +30,19 @@ def assembled(config, *overrides):
 
     def run(stages, seeds, fanout=ALL, key=None):
         seeds = {stages[0].node_type: np.array(seeds, np.int32)}
-        plan = plan_batch(task.client, stages, seeds, fanout, 0, training=key is not None)
+        plan = plan_batch(
+            task.client,
+            dict.fromkeys(stages, *seeds.values()),
+            seeds,
+            fanout,
+            0,
+            training=key is not None,
+        )
         return runner.run(Inputs(plan), key)
 
-    return SimpleNamespace(model=model, runner=runner, client=task.client, store=job.store, run=run)
+    return SimpleNamespace(
+        model=model, task=task, runner=runner, client=task.client, store=job.store, run=run
+    )
 
 
 def neighbour_lists(tables, store):

@@ -88,9 +88,9 @@ def test_han_equals_attention_over_listed_metapath_neighbours(tmp_path, tables):
     near, (projection, han) = neighbour_lists(tables, built.store), built.model.parts
     raw = torch.tensor(np.array(tables["nodes/item.parquet"]["features"]), dtype=torch.float32)
     raw = raw[np.argsort(tables["nodes/item.parquet"]["id"])]
-    z = ((raw - raw.mean(0)) / raw.std(0, correction=0) @ projection.weight + projection.bias).view(
-        -1, 2, 8
-    )
+    z = (
+        (raw - raw.mean(0)) / raw.std(0, correction=0) @ projection.weights["0"] + projection.bias
+    ).view(-1, 2, 8)
     paths = [parse_metapath(text, built.store.schema) for text in built.model.settings.metapaths]
 
     def view(node, v):
@@ -133,7 +133,7 @@ def test_r_graphsage_equals_a_sum_over_relations(tmp_path, tables):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_layer_wise_inference_equals_one_pass_over_everything(tmp_path, tables, model, monkeypatch):
-    monkeypatch.setattr("distgraph.inference.layerwise.CHUNK_ROWS", 100)
+    monkeypatch.setattr("distgraph.inference.layerwise.CHUNK_NUMBERS", 2000)
     built = assembled(config_for(tmp_path, tables, model), "model.layers=2", "cluster.shards=3")
     stage = built.model.embeddings["item"]
     rows = LayerWise(built.client, built.runner, ALL, 0).embed({"item": stage})["item"]
@@ -141,7 +141,7 @@ def test_layer_wise_inference_equals_one_pass_over_everything(tmp_path, tables, 
     torch.testing.assert_close(torch.tensor(rows.local), whole, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", ["mv-hetgnn", "r-graphsage"])
+@pytest.mark.parametrize("model", ["mv-hetgnn", "r-graphsage", "rahmen"])
 def test_a_seeds_samples_and_dropout_do_not_depend_on_its_batch(tmp_path, tables, model):
     built = assembled(config_for(tmp_path, tables, model), "model.layers=2")
     stages = built.model.training_stages()

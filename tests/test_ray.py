@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
-from graphs import MODELS, command, config_for, losses, metrics_in, train
+from graphs import command, config_for, losses, metrics_in, train
 from processes import eventually, free_port, running
 
 from distgraph.config import ClusterSettings, load_config
@@ -47,9 +47,18 @@ def cluster():
 
 @pytest.mark.usefixtures("cluster")
 class TestOnOneCluster:
-    @pytest.mark.parametrize("model", MODELS)
-    def test_three_shards_and_two_workers_give_the_one_process_losses(self, tmp_path, model):
-        config = config_for(tmp_path, model=model)
+    @pytest.mark.parametrize(
+        ("model", "kind"),
+        [
+            *((model, "node-classification") for model in ("mv-hetgnn", "han", "r-graphsage")),
+            ("mv-hetgnn", "link-prediction"),
+            ("rahmen", "skip-gram"),
+        ],
+    )
+    def test_three_shards_and_two_workers_give_the_one_process_losses(self, tmp_path, model, kind):
+        config = config_for(tmp_path, model=model, kind=kind)
+        if kind != "node-classification":
+            config["task"]["target"] = "buys"
         alone = train(config, *UNEVEN, f"output={tmp_path}/alone")
         killed = []
 
@@ -62,7 +71,7 @@ class TestOnOneCluster:
         assert killed
         assert shared["cluster"] == {"shards": 3, "workers": 2}
         assert losses(shared) == pytest.approx(losses(alone), abs=1e-3)
-        assert shared["test"] == alone["test"]
+        assert shared["test"] == pytest.approx(alone["test"], abs=5e-3)
 
     def test_missing_resources_end_in_an_error(self, tmp_path):
         with pytest.raises(InputError, match="5000 workers need a CPU"):

@@ -1,11 +1,33 @@
 """Several DDP workers against one process."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from graphs import MODELS, config_for, embeddings_in, losses, metrics_in, shop_tables, train
+from link_graphs import market_tables
 from workers import train_on_workers
 
 SMALL = ["train.batch_size=4", "train.fanout=2", "train.epochs=4", "model.layers=2"]
+LINK_RUNS = {
+    "walks": ("rahmen", "skip-gram", {}, {"inputs": ["ids", "structural", "motifs"]}),
+    "biased walks": (
+        "mv-hetgnn",
+        "skip-gram",
+        {"q": 2, "negative_distribution": "log-uniform"},
+        {},
+    ),
+    "links": ("rahmen", "link-prediction", {"strict": True}, {}),
+    "new nodes": ("mv-hetgnn", "link-prediction", {"inductive": True}, {}),
+    "batch means": ("han", "link-prediction", {"loss": "contrastive"}, {}),
+}
+
+
+def link_run(folder, name):
+    model, kind, task_settings, model_settings = LINK_RUNS[name]
+    config = config_for(folder, market_tables(), model, kind)
+    config["task"] |= {"target": ["buys", "knows"], **task_settings}
+    config["model"] |= model_settings
+    return config | {"train": {"epochs": 2, "batch_size": 101, "fanout": 4}}
 
 
 def nine_seeds():
@@ -25,6 +47,7 @@ def folder(tmp_path_factory):
     whole = ["train.epochs=60", "model.width=64", f"output={folder}/whole"]
     train_on_workers(4, [(configs["mv-hetgnn"], [*resized, "train.epochs=2", "cluster.shards=3"])])
     runs = [(config, [*SMALL, "cluster.shards=2"]) for config in configs.values()]
+    runs += [(link_run(folder / name, name), ["cluster.shards=2"]) for name in LINK_RUNS]
     train_on_workers(2, [*runs, (configs["mv-hetgnn"], resized), (config_for(folder / "w"), whole)])
     return folder
 
@@ -58,3 +81,14 @@ def test_four_workers_save_and_two_resume(folder, tmp_path):
 def test_a_long_whole_graph_run_does_not_drift(folder, tmp_path):
     alone = train(config_for(tmp_path), "train.epochs=60", "model.width=64")
     assert losses(metrics_in(folder / "whole")) == pytest.approx(losses(alone), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", LINK_RUNS)
+def test_link_tasks_give_the_one_process_losses_and_figures(folder, tmp_path, name):
+    alone, shared = train(link_run(tmp_path, name)), metrics_in(folder / name / "out")
+    assert losses(shared) == pytest.approx(losses(alone), abs=1e-3)
+    assert shared["test"] == pytest.approx(alone["test"], abs=5e-3)
+    for baseline, scores in alone["baselines"].items():
+        assert shared["baselines"][baseline] == pytest.approx(scores)
+    written = (pq.read_table(f / "out/predictions/buys") for f in (folder / name, tmp_path))
+    assert next(written).drop_columns("score") == next(written).drop_columns("score")

@@ -26,7 +26,7 @@ class ModelSettings(Settings, frozen=True, kw_only=True):
     """For all node types, or by type."""
     id_spread: Weight = 0.01
     """Small, because a node that training never reaches keeps its random row."""
-    structural_width: Width = 128
+    structural_width: Width = 64
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,10 @@ class RahmenLayer(nn.Module):
         self.number = {relation: n for n, relation in enumerate(schema.relations)}
         self.attention = settings.attention
         both_ways = any(r.src == r.dst and r not in schema.undirected for r in schema.relations)
-        self.own = glorot(count, inputs, width)
-        self.neighbours = glorot(1 + both_ways, count, inputs, width)
+        # All start as one rotation, so that an untrained layer already makes neighbours alike.
+        start = nn.init.orthogonal_(torch.empty(inputs, width))
+        self.own = nn.Parameter(start.repeat(count, 1, 1))
+        self.neighbours = nn.Parameter(start.repeat(1 + both_ways, count, 1, 1))
         self.bias, self.norm = nn.Parameter(torch.zeros(width)), nn.LayerNorm(width)
         if self.attention != "none":
             self.keys = glorot(count, width, settings.attention_width)

@@ -98,5 +98,5 @@ class Schema:
     def check_node_type(self, name: str, where: str) -> None:
         if name not in self.node_types:
             raise InputError(
-                f"{where}: the graph has no node type {name!r}. {suggestion(str(name), self.node_types)}"
+                f"{where}: the graph has no node type {name!r}. {suggestion(name, self.node_types)}"
             )

@@ -53,7 +53,11 @@ class Task(nn.Module):
     settings_type: ClassVar[type[TaskSettings]] = TaskSettings
     featureless: ClassVar[Sequence[InputKind]] = ("ids",)
     """What a node type without attributes starts from, unless the user chooses."""
+    model_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Keys of the model's section that have other defaults under this task."""
     learning_rate: ClassVar[float] = 0.005
+    table_pace: ClassVar[float] = 1.0
+    """The default learning rate of tables, as a multiple of that of dense weights."""
     prior: ClassVar[float] = 0.5
     """The default weight decay is this over the number of examples: more data needs less."""
     batches_repeat: ClassVar[bool] = False

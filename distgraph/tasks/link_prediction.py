@@ -47,6 +47,9 @@ class LinkPrediction(LinkTask):
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         settings = self.settings
         self.make_scorer(settings.similarity, width, relations, features=settings.pair_features)
+        if settings.loss == "contrastive":
+            # This loss ignores the offset, and Adam would make full steps of rounding errors.
+            self.plain.offset.requires_grad_(False)
 
     def default_batch_size(self, *, whole: bool) -> int:
         # An undirected edge is two examples, and either hides it.
@@ -66,7 +69,16 @@ class LinkPrediction(LinkTask):
             kept_apart = pair_uniforms(derive_key("scorer"), src[mine], dst[mine]) < FOR_THE_SCORER
             for for_scorer in (False, True) if self.feature_scorers else (False,):
                 part = mine[kept_apart == for_scorer] if self.feature_scorers else mine
-                pairs.append(self._with_negatives(relation, src[part], dst[part], entry[part], key))
+                pairs.append(
+                    self._with_negatives(
+                        relation,
+                        src[part],
+                        dst[part],
+                        entry[part],
+                        key,
+                        logistic=self._is_logistic(for_scorer=for_scorer),
+                    )
+                )
                 described.append(for_scorer)
         return self.pair_batch(self.client.hiding(hide(self.client.view, edges)), pairs, described)
 
@@ -77,22 +89,26 @@ class LinkPrediction(LinkTask):
             # A drawn pair that is an edge after all counts as neither.
             real = torch.from_numpy(scored.pairs.exists).to(logits.device).view_as(rows)
             edge, others = rows[:, 0], rows[:, 1:].masked_fill(real[:, 1:], -1e4)
-            if self.settings.loss == "logistic":
+            if self._is_logistic(for_scorer=scored.features is not None):
                 loss = softplus(-edge) + softplus(others).mean(1)
             else:
                 loss = softplus(others.logsumexp(1) - edge)
             terms.setdefault("task" if scored.features is None else "scorer", []).append(loss)
         return {name: (torch.cat(each).sum(), sum(map(len, each))) for name, each in terms.items()}
 
+    def _is_logistic(self, *, for_scorer: bool) -> bool:
+        """Always for the feature scorer, whose scores are compared across sources too."""
+        return for_scorer or self.settings.loss == "logistic"
+
     def _with_negatives(
-        self, relation: Relation, src: Nodes, dst: Nodes, entry: Array, key: int
+        self, relation: Relation, src: Nodes, dst: Nodes, entry: Array, key: int, *, logistic: bool
     ) -> Pairs:
-        """Each edge, then its negatives. Every other one replaces src as well as dst."""
+        """Each edge, then its negatives. For a logistic loss, every other one has a new src too."""
         columns = 1 + self.settings.negatives
         counters = entry[:, None] * columns + np.arange(columns)
         sources = self.negatives.draw(relation.src, derive_key(key, relation, "src"), counters)
         targets = self.negatives.draw(relation.dst, derive_key(key, relation, "dst"), counters)
-        sources[:, 1 :: 2 if self.settings.loss == "logistic" else 1] = src[:, None]
+        sources[:, 1 :: 2 if logistic else 1] = src[:, None]
         sources[:, 0], targets[:, 0] = src, dst
         exists = is_known(self.client, relation, sources.ravel(), targets.ravel())
         return Pairs(relation, sources.ravel(), targets.ravel(), exists)

@@ -58,7 +58,9 @@ class Window(NamedTuple):
 class SkipGram(LinkTask):
     settings_type = SkipGramSettings
     all_relations_by_default = True
-    featureless = ("structural",)
+    featureless = ("ids", "structural")
+    learning_rate = 0.002
+    table_pace = 15.0
 
     def __init__(self, settings: SkipGramSettings, client: ShardClient, group: Group) -> None:
         super().__init__(settings, client, group)

@@ -68,14 +68,15 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
     whole = given.fanout in (None, "all") and fits_whole(model.training_stages(), store)
     batch_size = given.batch_size or task.default_batch_size(whole=whole)
     steps = math.ceil(examples / batch_size)
+    rate = given.learning_rate or task.learning_rate
     return Schedule(
         # The more steps an epoch has, the fewer epochs it takes to converge or to show a stall.
         epochs=given.epochs or min(300, max(10, 10_000 // steps)),
         patience=given.patience or max(3, math.ceil(30 / math.sqrt(steps))),
         batch_size=batch_size,
         fanout=given.fanout or ("all" if whole else 10),
-        learning_rate=given.learning_rate or task.learning_rate,
-        table_learning_rate=given.table_learning_rate or given.learning_rate or task.learning_rate,
+        learning_rate=rate,
+        table_learning_rate=given.table_learning_rate or rate * task.table_pace,
         halve_every=given.halve_every,
         weight_decay=task.prior / examples if given.weight_decay is None else given.weight_decay,
         seed=given.seed,

@@ -46,7 +46,6 @@ class Evaluation:
         self._settings, self._training, self._client = settings, training, client
         self._embeddings, self._plain, self._combine = embeddings, plain, combine
         self._counter, self._group = PairCounter(client), next(iter(embeddings.values())).group
-        self._device = next(plain.parameters(), torch.empty(0)).device
         self._scorer = plain.similarity + ("+pair-features" if combine else "")
 
     def run(self, targets: Sequence[Relation], predict: Predict) -> dict[str, Any]:
@@ -123,7 +122,9 @@ class Evaluation:
             nodes, found = compact(end, self._client.count(kind))
             slots.append(found + sum(map(len, rows)))
             rows.append(self._embeddings[kind].fetch(nodes))
-        vectors = self._plain.vectors(torch.from_numpy(np.concatenate(rows)).to(self._device))
+        vectors = self._plain.vectors(
+            torch.from_numpy(np.concatenate(rows)).to(self._plain.offset.device)
+        )
         [plain] = self._plain(vectors, [(relation, slots[0], slots[1])])
         [counts] = self._counter.count(self._client, [(relation, src, dst)])
         final = self._combine(relation, plain, counts) if self._combine else plain

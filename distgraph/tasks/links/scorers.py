@@ -34,9 +34,9 @@ class PlainScorer(nn.Module):
         self.number = {relation: n for n, relation in enumerate(targets)}
         self._slice = {relation: n for n, relation in enumerate(embedded)}
         # A cosine lies in [-1, 1], which is too narrow for a logit.
-        self.calibration = (
-            nn.Parameter(torch.zeros(len(targets), 2)) if similarity == "cosine" else None
-        )
+        cosine = similarity == "cosine"
+        self.log_scale = nn.Parameter(torch.zeros(len(targets)), requires_grad=cosine)
+        self.offset = nn.Parameter(torch.zeros(len(targets)), requires_grad=cosine)
         self.diagonal = (
             nn.Parameter(torch.ones(len(targets), width)) if similarity == "distmult" else None
         )
@@ -67,12 +67,12 @@ class PlainScorer(nn.Module):
         rights = [self.rows(dst, relation) for relation, _, dst in pairs]
         dots = pair_dots(vectors, np.concatenate(lefts), vectors, np.concatenate(rights))
         parts = dots.split([len(left) for left in lefts])
-        if self.calibration is None:
+        if self.similarity == "dot":
             return list(parts)
-        scales, offsets = self.calibration[[self.number[pair[0]] for pair in pairs]].T
+        numbers = [self.number[relation] for relation, _, _ in pairs]
         return [
-            COSINE_SCALE * (scale.exp() * part + offset - 0.5)
-            for part, scale, offset in zip(parts, scales, offsets, strict=True)
+            COSINE_SCALE * (self.log_scale[n].exp() * part + self.offset[n] - 0.5)
+            for n, part in zip(numbers, parts, strict=True)
         ]
 
 

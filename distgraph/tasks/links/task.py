@@ -28,6 +28,9 @@ from distgraph.tasks.links.seeds import gather_seeds
 
 MOST_VALIDATED = 100_000
 """Pairs scored after each epoch. The final figures use all of them."""
+WEIGHT_OF_PLAIN = 0.1
+"""The counts alone can saturate the score within an epoch. The embeddings are exported too, so
+early stopping also waits for their own score."""
 
 
 class Scored(NamedTuple):
@@ -41,6 +44,8 @@ class Scored(NamedTuple):
 
 class LinkTask(Task):
     all_relations_by_default: ClassVar[bool] = False
+    # A similarity learned under heavy dropout is at another scale without it.
+    model_defaults: ClassVar[Mapping[str, Any]] = {"dropout": 0.1}
     learning_rate = 0.01
     prior = 0.0
 
@@ -134,14 +139,18 @@ class LinkTask(Task):
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         pieces: list[list[Array]] = [[] for _ in self._valid]
         for embeddings, batch in batches:
-            for piece, scored, (_, logits) in zip(
-                pieces, batch.targets, self.score(embeddings, batch), strict=True
-            ):
-                piece.append(np.stack([scored.pairs.exists, logits.numpy(force=True)], axis=1))
-        everyone = zip(*self.group.gather([np.concatenate(piece) for piece in pieces]), strict=True)
-        joined = (np.concatenate(parts) for parts in everyone)
-        scores = average(pair_metrics(rows[:, 0] > 0, rows[:, 1]) for rows in joined)
-        return scores, -scores["auc"]
+            scores = self.score(embeddings, batch)
+            for piece, scored, logits in zip(pieces, batch.targets, scores, strict=True):
+                piece.append(
+                    np.vstack([scored.pairs.exists, torch.stack(logits).numpy(force=True)])
+                )
+        everyone = zip(*self.group.gather([np.hstack(piece) for piece in pieces]), strict=True)
+        joined = [np.hstack(parts) for parts in everyone]
+        final = average(pair_metrics(exists > 0, logits) for exists, _, logits in joined)
+        if not self.feature_scorers:
+            return final, -final["auc"]
+        plain = average(pair_metrics(exists > 0, logits) for exists, logits, _ in joined)["auc"]
+        return final | {"plain_auc": plain}, -final["auc"] - WEIGHT_OF_PLAIN * plain
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
         def final(relation: Relation, plain: torch.Tensor, counts: PairCounts) -> torch.Tensor:
