@@ -1,4 +1,4 @@
-"""Time a build: python benchmarks/build.py TABLES [--shards N] [--memory 2GiB]."""
+"""Time a build: python benchmarks/build.py TABLES [--shards N] [--memory 2GiB] [--store DIR]."""
 
 import argparse
 import resource
@@ -14,13 +14,15 @@ def main() -> None:
     parser.add_argument("tables")
     parser.add_argument("--shards", type=int, default=1)
     parser.add_argument("--memory")
+    parser.add_argument("--store", help="keep the store there")
     options = parser.parse_args()
     start = time.perf_counter()
 
     def report(stage: str) -> None:
         print(f"{time.process_time():6.2f} s CPU  {time.perf_counter() - start:6.2f} s  {stage}")
 
-    with tempfile.TemporaryDirectory() as store:
+    with tempfile.TemporaryDirectory() as temporary:
+        store = options.store or temporary
         settings = GraphSettings(tables=options.tables, store=store, memory=options.memory)
         manifest = build_store(settings, options.shards, progress=report).manifest
         report("done")

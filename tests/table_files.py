@@ -5,13 +5,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from distgraph.building.build import build_store
 from distgraph.building.settings import GraphSettings
+from distgraph.files import Place
 from distgraph.store import layout
 
 
-def write_tables(folder, tables):
+def write_tables(folder, tables, **parquet_options):
     """`tables` maps a path to text, to bytes, or to columns for a Parquet file."""
     for name, content in tables.items():
         path = Path(folder) / name
@@ -19,7 +21,7 @@ def write_tables(folder, tables):
         if isinstance(content, str | bytes):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         else:
-            pq.write_table(pa.table(content), path)
+            pq.write_table(pa.table(content), path, **parquet_options)
     return str(folder)
 
 
@@ -86,3 +88,38 @@ def notes(store):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def varied_tables():
+    """Text and integer ids, CSV and Parquet, sparse and dense features, splits and notes."""
+    random = np.random.default_rng(0)
+    users = [f"user-{number:030}" for number in random.permutation(30_000)]
+    src, dst = random.integers(0, len(users), (2, 40_000))
+    words = (random.random((200, 40)) < 0.05).astype(float).tolist()
+    buys = {"src": [users[i] for i in src], "dst": dst % 200 * 7}
+    buys["split"] = random.choice(["train", "train", "valid", "test"], len(src))
+    knows = "".join(f"{users[a]},{users[b]},a\n" for a, b in zip(src[:900], dst, strict=False))
+    return {
+        "nodes/user.parquet": {"id": users, "label": np.arange(30_000) % 3, "age": src[:30_000]},
+        "nodes/item.parquet": {"id": np.arange(200) * 7, "words": words, "name": ["a"] * 200},
+        "edges/user__buys__item/0.parquet": {name: c[:25_000] for name, c in buys.items()},
+        "edges/user__buys__item/1.parquet": {name: c[25_000:] for name, c in buys.items()},
+        "edges/user__knows__user.csv": f"src,dst,since\n{knows}",
+        "edges/item__in__shop.csv": "src,dst\n7,x\n14,y\n",
+    }
+
+
+def upload(folder, url):
+    for path in Path(folder).rglob("*"):
+        if path.is_file():
+            (Place.at(url) / path.relative_to(folder).as_posix()).write(path.read_bytes())
+    return url
+
+
+def assert_same_store(store, reference):
+    """All but the build's name and the stamp of its inputs. `files` has each file's checksum."""
+    assert replace(store.manifest, build="", source="") == replace(
+        reference.manifest, build="", source=""
+    )
+    for file in reference.manifest.files:
+        assert store.columns(file).equals(reference.columns(file))

@@ -1,21 +1,25 @@
 """When a store is rebuilt, and what a build may touch."""
 
 import os
+import signal
 import subprocess
 import sys
 import tracemalloc
 import uuid
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from table_files import build, snapshot, stored_edges, stored_features, write_tables
 
 from distgraph.building.build import build_store
 from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
-from distgraph.errors import InputError
+from distgraph.errors import InputError, RunError
 from distgraph.files import Place
 from distgraph.ingest import stamps
+from distgraph.partition import coarsening, multilevel
 from distgraph.store import layout
 from distgraph.store.reader import Store
 
@@ -83,6 +87,44 @@ def test_tables_that_change_during_a_build_are_refused(tmp_path):
         build_store(GraphSettings(tables=tables, store=str(tmp_path / "store")), 1, progress=edit)
 
 
+KILLED_BUILD = """
+import os, signal, sys
+from distgraph.building.build import build_store, GraphSettings
+def die(stage):
+    if stage == "writing edges":
+        os.kill(os.getpid(), signal.SIGKILL)
+build_store(GraphSettings(tables=sys.argv[1], store=sys.argv[2]), 2, progress=die)
+"""
+
+
+def test_a_killed_build_harms_nothing_and_is_cleared_away(tmp_path):
+    first, store = build(tmp_path, TABLES).manifest, tmp_path / "store"
+    killed = subprocess.run([sys.executable, "-c", KILLED_BUILD, tmp_path / "tables", store])
+    assert killed.returncode == -signal.SIGKILL
+    assert stored_edges(Store(Place.at(store))) == [(1, 2, 0, 1)]
+    (debris,) = set(store.glob("build-*")) - {store / first.build}
+    settings, seen = GraphSettings(tables=str(tmp_path / "tables"), store=str(store)), []
+    second = build_store(settings, 2, progress=lambda _: seen.append(debris.exists())).manifest
+    assert not any(seen)  # its disk space is free before the work starts
+    found = {str(p.relative_to(store)) for p in store.rglob("*") if p.is_file()}
+    assert found == {"manifest.json", *(f"{second.build}/{name}" for name in second.files)}
+
+
+def test_a_later_build_takes_over(tmp_path):
+    def overtake(stage):
+        if stage == "writing edges":
+            build(tmp_path, shards=3)
+
+    settings = GraphSettings(
+        tables=write_tables(tmp_path / "tables", TABLES), store=str(tmp_path / "store")
+    )
+    with pytest.raises(RunError, match="later build"):
+        build_store(settings, 2, progress=overtake)
+    store = Store(Place.at(settings.store))
+    assert (store.manifest.shards, stored_edges(store)) == (3, [(1, 2, 0, 1)])
+    assert len(list((tmp_path / "store").iterdir())) == 2
+
+
 def test_users_files_in_the_store_folder_are_safe(tmp_path):
     abandoned = f"build-{uuid.uuid4().hex}"
     write_tables(tmp_path / "store", {"build-1/a": "mine", "b": "mine", f"{abandoned}/c": ""})
@@ -117,7 +159,9 @@ def test_any_file_system_and_odd_paths(tmp_path, protocol):
         assert len(store.place.fs.find(store.place.path)) == len(manifest.files) + 1
 
 
-def test_edges_several_times_the_budget_stream(tmp_path):
+def test_edges_several_times_the_budget_stream(tmp_path, monkeypatch):
+    for module in (coarsening, multilevel):  # the partitioner's sample is outside the budget
+        monkeypatch.setattr(module, "MOST_ENTRIES", 20_000)
     build(tmp_path / "compiles", TABLES, 2)
     src, dst = np.random.default_rng(0).integers(0, 5000, (2, 2_000_000))
     write_tables(tmp_path / "tables", {"edges/n__to__n.parquet": {"src": src, "dst": dst}})
@@ -130,6 +174,29 @@ def test_edges_several_times_the_budget_stream(tmp_path):
         tracemalloc.stop()
     assert store.manifest.relations[0].count == len(src)
     assert peak < 8 * 2**20
+
+
+RESIDENT = """
+import re, sys
+from distgraph.building.build import build_store, GraphSettings
+def peak(tables):
+    build_store(GraphSettings(tables=tables, store=tables + "-store", memory="32MiB"), 2)
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+print(*map(peak, sys.argv[1:]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_text_ids_several_times_the_budget_stream(tmp_path):
+    def write(name, count):
+        numbers = pa.array(np.random.default_rng(0).permutation(count)).cast(pa.string())
+        ids = pc.utf8_lpad(numbers, 500, "x")
+        edges = {"src": ids, "dst": ids[::-1]}
+        return write_tables(tmp_path / name, {"edges/n__to__n.parquet": edges})
+
+    command = [sys.executable, "-c", RESIDENT, write("few", 5000), write("many", 400_000)]
+    few, many = map(int, subprocess.check_output(command).split())
+    assert many - few < 80 * 2**20  # the ids alone take 190 MiB
 
 
 def test_memory_units():

@@ -1,5 +1,7 @@
 import gzip
+import tempfile
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +17,15 @@ from table_files import (
     stored_targets,
 )
 
+from distgraph.building import memory
 from distgraph.ingest import dictionary
-from distgraph.ingest.echoes import pair_keys
-from distgraph.ingest.ids import distinct_ids
+from distgraph.ingest.sorting import sorted_ids
 from distgraph.schema.graph import Split
 from distgraph.store import layout
+from distgraph.store.crew import Desk
+from distgraph.store.echoes import pair_keys
+from distgraph.store.scratch import Scratch
+from distgraph.store.transfer import local_place
 
 EDGES = "edges/n__to__n"
 LINK = {f"{EDGES}.csv": "src,dst\na,b\n"}
@@ -78,14 +84,43 @@ def test_dictionary_equals_a_python_dict(known, asked, small):
         text = any(isinstance(value, str) for value in values)
         return pa.array(values, pa.large_string() if text else pa.int64())
 
-    ids = distinct_ids([column(list(known))] * 2)
-    assert ids.to_pylist() == sorted(known)
     rank = {str(value): number for number, value in enumerate(sorted(known))}
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as name:
         patch.setattr(dictionary, "SMALL", small)
+        folder = Path(name)
+        desk = Desk(folder, folder, Scratch(local_place(folder), 1 << 20))
+        ids = sorted_ids([column(list(known))] * 2, folder, 1 << 20)
+        assert [value for part in ids for value in part.to_pylist()] == sorted(known)
+        find = dictionary.make_dictionary(ids, desk).finder(desk.scratch)
         for values in (asked, list(known)):
-            found = dictionary.IdDictionary(ids).find(column(values))
+            found = find(column(values))
             assert found.tolist() == [rank.get(str(value), -1) for value in values]
+
+
+@pytest.mark.parametrize("spell", [int, lambda number: f"é{number:x}" * (1 + number % 5)])
+@pytest.mark.parametrize("node_table", [False, True])
+def test_ids_far_beyond_the_budget(tmp_path, monkeypatch, spell, node_table):
+    monkeypatch.setattr(memory, "SMALLEST", 1)
+    monkeypatch.setattr(dictionary, "SMALL", 0)
+    random = np.random.default_rng(0)
+    ids = [spell(number) for number in set(random.integers(-(2**40), 2**40, 3000).tolist())]
+    pairs = [(ids[a], ids[b]) for a, b in random.integers(0, len(ids), (4000, 2))]
+    tables = {f"{EDGES}.parquet": {"src": [a for a, _ in pairs], "dst": [b for _, b in pairs]}}
+    if node_table:
+        tables["nodes/n.parquet"] = {"id": ids, "label": ids}
+    store = build(tmp_path, tables, memory="100KiB")
+    expected = sorted(ids if node_table else {end for pair in pairs for end in pair})
+    assert store.ids("n").to_pylist() == expected
+    assert stored_edges(store) == sorted((a, b, edge) for edge, (a, b) in enumerate(pairs))
+    assert not node_table or stored_targets(store, "n")["label"] == expected
+    assert build(tmp_path / "roomy", tables).manifest.files == store.manifest.files
+
+
+def test_integers_turn_into_text_after_they_were_spilled(tmp_path):
+    numbers = np.random.default_rng(0).permutation(2000)
+    batches = [*map(pa.array, np.split(numbers, 20)), pa.array(["7", "x"], pa.large_string())]
+    ids = [value for part in sorted_ids(batches, tmp_path, 2000) for value in part.to_pylist()]
+    assert ids == sorted([*map(str, numbers), "x"])
 
 
 CLEAN = 'id,label,split,size,vector\na,1,train,0.5,"[1, 2]"\nb,0,valid,2,"[3, 4]"\n'

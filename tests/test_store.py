@@ -8,15 +8,27 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from table_files import build, stored_edges, stored_features, stored_scaling, stored_targets
+from table_files import (
+    build,
+    stored_edges,
+    stored_features,
+    stored_scaling,
+    stored_targets,
+    write_tables,
+)
 
 from distgraph.building import memory
 from distgraph.errors import InputError
+from distgraph.ingest import parquet
 from distgraph.schema.graph import Split
 from distgraph.store import layout
 from distgraph.store.buffers import to_numpy
-from distgraph.store.grouping import claim_positions, row_ranges
-from distgraph.store.writer import ShardedColumns
+from distgraph.store.edges import EdgePiece
+from distgraph.store.placement import Placement
+from distgraph.store.scratch import Scratch
+from distgraph.store.shuffle import gather, plan_rows, scatter
+from distgraph.store.transfer import local_place
+from distgraph.store.writer import write_batches
 
 NODE = st.integers(0, 9)
 ROW = st.tuples(NODE, NODE, st.sampled_from([0, 1, 1, 2, 3]), st.booleans(), st.integers(0, 3))
@@ -87,18 +99,67 @@ def test_a_hub_longer_than_a_sorting_range(tmp_path):
     assert (store.array(entries, "edge") == np.lexsort((dst, src))).all()
 
 
-def test_positions_past_32_bits(tmp_path):
-    edges = 2_300_000_000
-    offsets = np.array([0, 5, edges - 2, edges])
-    assert row_ranges(offsets, 10) == [(0, 1), (1, 2), (2, 3)]
-    positions = claim_positions(np.array([2, 2], np.int32), offsets[:-1].copy())
-    assert positions.tolist() == [edges - 2, edges - 1]
-    path = tmp_path / "holes.arrow"
-    with ShardedColumns([path], {"split": np.int8}, np.array([0, edges])) as file:
-        file.write(edges - 2, {"split": np.array([2, 3])})
-    column = to_numpy(pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)["split"])
-    assert (len(column), column[-3:].tolist()) == (edges, [0, 2, 3])
+def test_rows_are_sorted_past_32_bits(tmp_path):
+    """The middle row stands for 4.3 billion entries that are never made."""
+    edges, scratch = 4_300_000_000, Scratch(local_place(tmp_path), 1 << 20)
+    owner = np.array([0, 0, 0, 1], np.uint16)
+    placement = Placement.write(tmp_path / "placement", owner, 2, scratch)
+    offsets = placement.write_offsets(lambda s: tmp_path / str(s), np.array([1, edges, 2, 1]))
+    assert mapped(tmp_path / "0" / layout.OFFSETS, "offset").tolist() == [
+        0,
+        1,
+        edges + 1,
+        edges + 3,
+    ]
+    plan = plan_rows(offsets, placement.bounds, {"edge": np.int64}, scratch)
+    assert (plan.shard_entries, plan.bounds.tolist()) == ([edges + 3, 1], [0, 1, 2, 3, 4])
+    batch = {"src": np.array([2, 3, 2], np.int32), "dst": np.zeros(3, np.int32)}
+    (numbered,) = EdgePiece([scratch.put(batch)], [], first_row=edges).batches()
+    run = scatter(numbered["src"], {"edge": numbered["edge"]}, plan, scratch)
+    assert gather([run], plan, 2, {"edge": np.int64})[1]["edge"].tolist() == [edges, edges + 2]
+
+
+def test_columns_are_written_past_32_bits(tmp_path):
+    """Only the first entries are written, so the file is mostly a hole."""
+    edges, path = 2_300_000_000, tmp_path / "holes.arrow"
+    types = {"neighbour": np.int32, "edge": np.int64}
+    write_batches(path, types, edges, [{"neighbour": np.array([7]), "edge": np.array([edges - 1])}])
+    for name, first in (("neighbour", 7), ("edge", edges - 1)):
+        column = mapped(path, name)
+        assert (len(column), column[0], column[-1]) == (edges, first, 0)
     path.unlink()
+
+
+def mapped(path, column):
+    return to_numpy(pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)[column])
+
+
+def test_a_table_in_many_pieces_gives_the_same_store(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    values = random.integers(0, 9, (300, 40)) * (np.arange(300) < 60)[:, None]
+    src, dst = random.integers(0, 300, (2, 2000))
+    split = random.choice(["train", "test"], 2000)
+    tables = {
+        "nodes/n.parquet": {"id": random.permutation(300), "x": values.tolist()},
+        "nodes/m.parquet": {
+            "id": np.arange(300),
+            "x": (values * (np.arange(300) < 20)[:, None]).tolist(),
+        },
+        "edges/n__to__n.parquet": {"src": src, "dst": dst, "split": split, "exists": src % 5 > 0},
+        "edges/n__to__m.parquet": {"src": src, "dst": dst},
+    }
+    whole = build(tmp_path / "whole", tables, 3)
+    monkeypatch.setattr(parquet, "PIECE_VALUES", 1000)
+    write_tables(tmp_path / "cut" / "tables", tables, row_group_size=37)
+    cut = build(tmp_path / "cut", shards=3)
+    assert [cut.node_info(name).features.sparse for name in "mn"] == [True, False]
+    assert cut.manifest.files == whole.manifest.files
+    assert cut.manifest.fingerprint == whole.manifest.fingerprint
+    assert cut.manifest.notes == whole.manifest.notes
+    tables["edges/n__to__m.parquet"]["dst"] = np.where(np.arange(2000) == 1500, 300, dst)
+    write_tables(tmp_path / "cut" / "tables", tables, row_group_size=37)
+    with pytest.raises(InputError, match="row 1501, column dst: 300"):
+        build(tmp_path / "cut")
 
 
 def test_a_truncated_file_is_reported(tmp_path):

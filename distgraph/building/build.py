@@ -9,13 +9,15 @@ from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.ingest.discovery import discover
 from distgraph.ingest.stamps import stamp_inputs
+from distgraph.store.crew import Executor, crew_for
 from distgraph.store.manifest import FORMAT, Manifest
 from distgraph.store.reader import Store
+from distgraph.store.transfer import pinned, storage_errors
 from distgraph.store.versions import draft_build, existing_manifest, is_intact
 from distgraph.threads import limit_libraries
 
 MAX_SHARDS = 2**16 - 1
-RULES = 1
+RULES = 2
 """Raise this when the same tables come to give another graph, so that stores are rebuilt."""
 
 
@@ -25,6 +27,7 @@ def build_store(
     *,
     accept: Callable[[Manifest], None] | None = None,
     progress: Callable[[str], None] | None = None,
+    executor: Executor | None = None,
 ) -> Store:
     """On any error, the earlier store stays as it was.
 
@@ -32,12 +35,12 @@ def build_store(
         accept: sees a new build's manifest before it replaces the old one, and may raise.
             It is not called when the store is current.
         progress: receives the name of each stage as it starts.
+        executor: runs the build's tasks, by default in this process. It does not change the store.
     """
     if settings.tables is None or settings.store is None:
         raise InputError("Building a graph needs both graph.tables and graph.store. Set them.")
-    if not 1 <= shards <= MAX_SHARDS:
-        raise InputError(f"A store cannot have {shards} shards. Choose from 1 to {MAX_SHARDS}.")
-    tables, store = Place.at(settings.tables), Place.at(settings.store)
+    check_shards(shards)
+    tables, store = pinned(Place.at(settings.tables)), pinned(Place.at(settings.store))
     memory = memory_budget(settings.memory)
     _check_apart(tables, store)
     try:
@@ -52,20 +55,26 @@ def build_store(
         from distgraph.building.stages import write_build  # a current store needs no Numba
 
         limit_libraries()
-        with draft_build(store) as draft:
+        with draft_build(store) as draft, crew_for(draft, executor, memory) as crew:
             report = progress or (lambda _: None)
-            manifest = write_build(draft, inputs, settings, shards, memory, source, report)
+            crew.notes.extend(inputs.notes)
+            manifest = write_build(crew, inputs, settings, shards, source, report)
             if stamp_inputs(discover(tables)) != stamp:
                 raise InputError(f"{tables} changed while it was read. Build when it is complete.")
             if accept:
                 accept(manifest)
             draft.commit(manifest)
-    except OSError as error:
+    except storage_errors() as error:
         raise InputError(
             f"Cannot build {store} from {tables}: {error}. "
-            "Check the paths, their permissions and the free disk space."
+            "Check the paths, their permissions or credentials, and the free disk space."
         ) from None
     return Store(store, manifest)
+
+
+def check_shards(shards: int) -> None:
+    if not 1 <= shards <= MAX_SHARDS:
+        raise InputError(f"A store cannot have {shards} shards. Choose from 1 to {MAX_SHARDS}.")
 
 
 def _check_apart(tables: Place, store: Place) -> None:

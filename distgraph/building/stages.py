@@ -1,172 +1,132 @@
-"""The stages of a build: nodes, edges, partition, features, adjacency."""
+"""The stages of a build: nodes, features, edges, partition, then each shard's files.
+
+This only hands out tasks. They exchange their data through scratch blocks, not through here.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 from distgraph.building.settings import GraphSettings
+from distgraph.building.tables import open_tables
 from distgraph.errors import InputError
 from distgraph.ingest.discovery import Inputs
-from distgraph.ingest.echoes import mark_echoes
 from distgraph.ingest.edges import read_edges
-from distgraph.ingest.features import Features
-from distgraph.ingest.ids import float_spelling
-from distgraph.ingest.nodes import NodeSet, nodes_from_edges, read_nodes
+from distgraph.ingest.features import read_features
+from distgraph.ingest.nodes import NodeSet, read_nodes
 from distgraph.ingest.table import Table
-from distgraph.partition.assignment import assign_shards
-from distgraph.schema.graph import Relation
-from distgraph.store import layout
-from distgraph.store.adjacency import write_adjacency, write_held_out
-from distgraph.store.edges import Edges
-from distgraph.store.features import FeatureWriter
-from distgraph.store.fingerprint import Fingerprint
-from distgraph.store.manifest import FeatureInfo, Manifest, NodeInfo, RelationInfo
+from distgraph.partition.assignment import NodeLoads, assign_shards
+from distgraph.store.adjacency import write_relation
+from distgraph.store.crew import Crew, Desk
+from distgraph.store.edges import EdgePiece, Edges
+from distgraph.store.feature_rows import FeatureRows
+from distgraph.store.features import write_features
+from distgraph.store.fingerprint import digest_of, row_digest
+from distgraph.store.manifest import Manifest, NodeInfo, RelationInfo
 from distgraph.store.placement import Placement
-from distgraph.store.scratch import Scratch
-from distgraph.store.versions import Draft
-from distgraph.store.writer import write_file
 
 
 def write_build(
-    draft: Draft,
+    crew: Crew,
     inputs: Inputs,
     settings: GraphSettings,
     shards: int,
-    memory: int,
     source: str,
     progress: Callable[[str], None],
 ) -> Manifest:
     """Write every file but the manifest, which is returned."""
-    scratch, notes = Scratch(draft.scratch, memory), list(inputs.notes)
     progress("reading nodes")
-    tables = {
-        relation: Table(files, ("src", "dst"), scratch.batch_values, notes)
-        for relation, files in inputs.edges.items()
-    }
-    nodes = _read_node_types(inputs, tables, scratch, notes)
+    tables = open_tables(inputs, crew.scratch.batch_values, crew.notes)
+    nodes = {members.name: members for members in crew.map(read_nodes, tables.nodes)}
+    features = [
+        read_features(_for_type(crew, kind), members, settings.missing_features)
+        for kind, members in enumerate(nodes.values())
+    ]
     progress("reading edges")
-    drop = settings.unknown_ids == "drop"
-    relations = [read_edges(r, table, nodes, drop, scratch) for r, table in tables.items()]
-    if not any(edges.spool.length for edges in relations):
-        raise InputError(f"The graph has no edges. {' '.join(notes)} Add rows to the edge tables.")
+    relations = [
+        read_edges(_for_relation(crew, n), relation, table, nodes, settings.unknown_ids == "drop")
+        for n, (relation, table) in enumerate(tables.edges.items())
+    ]
+    if not any(edges.count for edges in relations):
+        notes = " ".join(crew.notes)
+        raise InputError(f"The graph has no edges. {notes} Add rows to the edge tables.")
+    types = list(zip(nodes.values(), features, strict=True))
+    fingerprint = _fingerprint(crew, types, relations)
     if shards > 1:
         progress("partitioning")
-    assignment = assign_shards({n: len(nodes[n]) for n in nodes}, relations, shards, scratch)
-    placements = {name: Placement(owner, shards) for name, owner in assignment.owner.items()}
-    writer = _GraphWriter(draft.folder, shards, placements, scratch, Fingerprint())
+    loads = [
+        NodeLoads(members.name, members.count, rows, members.training) for members, rows in types
+    ]
+    assignment = assign_shards(crew, loads, relations, shards)
     progress("writing nodes")
     node_infos = [
-        writer.write_nodes(kind, members, settings.missing_features)
-        for kind, members in enumerate(nodes.values())
+        _write_type(_for_type(crew, kind), kind, members, rows, assignment.placements[members.name])
+        for kind, (members, rows) in enumerate(types)
     ]
     progress("writing edges")
     relation_infos = [
-        writer.write_relation(number, edges, tables[edges.relation])
-        for number, edges in enumerate(relations)
+        _write_edges(_for_relation(crew, n), n, edges, table, assignment.placements)
+        for n, (edges, table) in enumerate(zip(relations, tables.edges.values(), strict=True))
     ]
     return Manifest(
-        build=draft.name,
+        build=crew.draft.name,
         source=source,
-        fingerprint=writer.fingerprint.hexdigest(),
+        fingerprint=fingerprint,
         shards=shards,
         nodes=node_infos,
         relations=relation_infos,
-        edge_cut=float(assignment.edge_cut),
+        edge_cut=assignment.edge_cut,
         shard_edges=assignment.shard_edges,
-        notes=list(dict.fromkeys(notes)),  # a table read twice says things twice
-        files=draft.finish_files(),
+        notes=list(dict.fromkeys(crew.notes)),  # a table read twice says things twice
+        files=dict(sorted(crew.files.items())),
     )
 
 
-def _read_node_types(
-    inputs: Inputs, edge_tables: dict[Relation, Table], scratch: Scratch, notes: list[str]
-) -> dict[str, NodeSet]:
-    linked = {name for relation in edge_tables for name in (relation.src, relation.dst)}
-    nodes = {}
-    for name in sorted(linked | set(inputs.nodes)):
-        if name in inputs.nodes:
-            table = Table(inputs.nodes[name], ("id",), scratch.batch_values, notes)
-            nodes[name] = read_nodes(name, table)
-            if name not in linked:
-                table.note(
-                    f"no relation has the type {name}; they have {', '.join(sorted(linked))}."
-                )
-        else:
-            nodes[name] = nodes_from_edges(name, edge_tables)
-        if odd := float_spelling(nodes[name].dictionary.ids):
-            notes.append(
-                f"{name} has ids such as {odd!r}. Ids are kept as written, so 1.0 and 1 are two "
-                "nodes. If they are integers, write them in full and without a point."
-            )
-    return nodes
+def _for_type(crew: Crew, kind: int) -> Crew:
+    return crew.part(f"nodes-{kind}")
 
 
-@dataclass(frozen=True)
-class _GraphWriter:
-    folder: Path
-    shards: int
-    placements: dict[str, Placement]
-    scratch: Scratch
-    fingerprint: Fingerprint
+def _for_relation(crew: Crew, number: int) -> Crew:
+    return crew.part(f"edges-{number}")
 
-    def write_nodes(self, kind: int, nodes: NodeSet, missing: str) -> NodeInfo:
-        fingerprint = self.fingerprint.part(f"nodes/{nodes.name}")
-        for name, column in {"id": nodes.dictionary.ids, **nodes.targets}.items():
-            fingerprint.add_column(name, column)
-        write_file(self.folder / layout.ids(kind), {"id": nodes.dictionary.ids})
-        if nodes.targets:
-            write_file(self.folder / layout.targets(kind), nodes.targets)
-        if self.shards > 1:
-            self.placements[nodes.name].write(self.folder / layout.placement(kind))
-        features = self._write_features(kind, nodes, missing, fingerprint)
-        return NodeInfo(nodes.name, len(nodes), features, list(nodes.targets))
 
-    def _write_features(
-        self, kind: int, nodes: NodeSet, missing: str, fingerprint: Fingerprint
-    ) -> FeatureInfo | None:
-        features = nodes.table and Features(nodes.name, nodes.table, missing)
-        if not features or not features.width:
-            return None
-        sparse = FeatureWriter(
-            [self.folder / layout.features(shard, kind) for shard in range(self.shards)],
-            self.folder / layout.feature_scaling(kind),
-            features.width,
-            nodes.row_nodes,
-            self.placements[nodes.name],
-            self.scratch,
-            fingerprint.part(f"features/{features.width}"),
-        ).write(features.blocks)
-        return FeatureInfo(features.width, sparse, [column.name for column in features.columns])
+def _write_type(
+    crew: Crew, kind: int, nodes: NodeSet, features: FeatureRows | None, placement: Placement
+) -> NodeInfo:
+    if features:
+        write_features(crew, kind, features, placement)
+        crew.scratch.discard()
+    return NodeInfo(
+        nodes.name, nodes.count, features.info if features else None, nodes.target_columns
+    )
 
-    def write_relation(self, number: int, edges: Edges, table: Table) -> RelationInfo:
-        relation = edges.relation
-        held, echoes = mark_echoes(edges, self.scratch)
-        if echoes:
-            table.note(
-                f"{echoes:,} rows repeat or reverse a valid or test edge, "
-                "and are kept out of the training graph."
-            )
-        self._add_to_fingerprint(edges)
-        if edges.held_out:
-            write_held_out(self.folder / layout.held_out(number), edges.held_out)
-        for reverse, node_type in ((False, relation.src), (True, relation.dst)):
-            folders = [
-                self.folder / layout.adjacency(shard, number, reverse)
-                for shard in range(self.shards)
-            ]
-            write_adjacency(folders, edges, reverse, self.placements[node_type], self.scratch)
-        edges.spool.discard()
-        forward, backward = (int(degrees.max(initial=0)) for degrees in edges.degrees)
-        count = edges.spool.length
-        return RelationInfo(
-            relation, count, (forward, backward), edges.optional_columns, held + echoes
+
+def _write_edges(
+    crew: Crew, number: int, edges: Edges, table: Table, placements: dict[str, Placement]
+) -> RelationInfo:
+    info, echoes = write_relation(crew, number, edges, placements)
+    crew.scratch.discard()
+    if echoes:
+        table.noting(crew.notes).note(
+            f"{echoes:,} rows repeat or reverse a valid or test edge, "
+            "and are kept out of the training graph."
         )
+    return info
 
-    def _add_to_fingerprint(self, edges: Edges) -> None:
-        fingerprint = self.fingerprint.part(f"edges/{edges.relation}")
-        for batch in edges.batches():
-            for name, values in batch.items():
-                fingerprint.add(name, values)
-        for _, batch in edges.held_out.batches() if edges.held_out else ():
-            for name, values in batch.items():
-                fingerprint.add(f"held-out {name}", values)
+
+def _fingerprint(
+    crew: Crew, types: list[tuple[NodeSet, FeatureRows | None]], relations: list[Edges]
+) -> str:
+    parts: list[object] = []
+    for nodes, features in types:
+        values = features and (features.info.width, sum(p.digest for p in features.pieces) % 2**64)
+        parts.append((nodes.name, nodes.digest, values))
+    for edges in relations:
+        parts.append((str(edges.relation), sum(crew.map(_digest_edges, edges.pieces)) % 2**64))
+    return digest_of(parts)
+
+
+def _digest_edges(_desk: Desk, piece: EdgePiece) -> int:
+    total = sum(row_digest(batch.pop("edge"), batch) for batch in piece.batches())
+    for batch in piece.held_out_batches():
+        rows = batch.pop("edge")
+        total += row_digest(rows, {f"held-out {name}": values for name, values in batch.items()})
+    return total

@@ -2,75 +2,103 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from distgraph.arrays import Nodes
 from distgraph.ingest.cells import read_exists, read_floats, read_splits
+from distgraph.ingest.dictionary import Finder
 from distgraph.ingest.ids import read_ids
-from distgraph.ingest.nodes import NodeSet
+from distgraph.ingest.nodes import NodeIndex, NodeSet
 from distgraph.ingest.rows import Rows
 from distgraph.ingest.table import Table
 from distgraph.schema.graph import Relation, Split
-from distgraph.store.edges import HELD_OUT_TYPES, Edges
-from distgraph.store.scratch import Columns, Scratch
+from distgraph.store.crew import Crew, Desk
+from distgraph.store.edges import HELD_OUT_TYPES, OPTIONAL_TYPES, EdgePiece, Edges
+from distgraph.store.scratch import Block, BlockWriter, Columns
 
 EDGE_COLUMNS = ("src", "dst", "split", "exists", "weight")
-_STORED_TYPES = {"src": np.int32, "dst": np.int32, "split": np.int8, "weight": np.float32}
 _UNKNOWN = "dropped {:,} rows with an id that is not in its node table."
 _UNUSED = "left out {:,} rows with exists false, because they are neither valid nor test."
 
 
 def read_edges(
-    relation: Relation, table: Table, nodes: Mapping[str, NodeSet], drop: bool, scratch: Scratch
+    crew: Crew, relation: Relation, table: Table, nodes: Mapping[str, NodeSet], drop: bool
 ) -> Edges:
     """With `drop`, rows with unknown ids are left out instead of refused."""
-    names = [name for name in table.columns if name in EDGE_COLUMNS]
-    if unused := [name for name in table.columns if name not in names]:
-        table.note(f"left out columns that edges cannot have: {', '.join(unused)}.")
-    types: dict[str, DTypeLike] = {n: kind for n, kind in _STORED_TYPES.items() if n in names}
-    if drop or "exists" in names:
-        types["edge"] = np.int64
-    ends = {"src": nodes[relation.src], "dst": nodes[relation.dst]}
-    degrees = np.zeros(len(ends["src"]), np.int64), np.zeros(len(ends["dst"]), np.int64)
-    held_out = scratch.spool(HELD_OUT_TYPES) if "split" in names else None
-    edges = Edges(relation, scratch.spool(types), held_out, degrees)
-    first, left_out = 0, Counter[str]()
-    for rows in table.batches(names):
-        batch = {end: _find_nodes(rows, end, ends[end], drop) for end in ends}
-        batch |= _read_attributes(rows)
-        if held_out or "edge" in types:
-            batch = _set_aside(
-                batch | {"edge": np.arange(first, first + len(rows))}, edges, left_out
-            )
-        edges.spool.append(batch)
-        for end, degree in zip(ends, degrees, strict=True):
-            np.add.at(degree, batch[end], 1)
-        first += len(rows)
+    table = table.noting(crew.notes)
+    names = edge_columns(table)
+    ends = {"src": nodes[relation.src].index, "dst": nodes[relation.dst].index}
+    results = crew.map(partial(_read_piece, names, ends, drop), table.pieces())
+    pieces, first_row, left_out = [], 0, Counter[str]()
+    for piece, rows, dropped in results:
+        pieces.append(replace(piece, first_row=first_row))
+        first_row += rows
+        left_out += dropped
     for message, count in sorted(left_out.items()):
-        if count:
-            table.note(message.format(count))
-    if not edges.spool.length:
+        table.note(message.format(count))
+    counts = [(end, index.dictionary.count) for end, index in ends.items()]
+    degrees = dict(zip(ends, crew.map(partial(_count_degrees, pieces), counts), strict=True))
+    edges = Edges(relation, [name for name in OPTIONAL_TYPES if name in names], pieces, degrees)
+    if not edges.count:
         table.note(f"the relation {relation} has no edges.")
     return edges
 
 
-def _find_nodes(rows: Rows, end: str, nodes: NodeSet, drop: bool) -> Nodes:
-    found = nodes.dictionary.find(read_ids(rows, end))
-    if not drop and nodes.table and found.min() < 0:
+def edge_columns(table: Table) -> list[str]:
+    if unused := [name for name in table.columns if name not in EDGE_COLUMNS]:
+        table.note(f"left out columns that edges cannot have: {', '.join(unused)}.")
+    return [name for name in table.columns if name in EDGE_COLUMNS]
+
+
+def _read_piece(
+    names: list[str], ends: dict[str, NodeIndex], drop: bool, desk: Desk, table: Table
+) -> tuple[EdgePiece, int, Counter[str]]:
+    """Also returns the number of rows, and of those left out by cause."""
+    stored = ["src", "dst", *(name for name in OPTIONAL_TYPES if name in names)]
+    stored += ["edge"] if drop or "exists" in names else []
+    finders = {end: index.dictionary.finder(desk.scratch) for end, index in ends.items()}
+    edges, held_out = BlockWriter(desk.scratch), BlockWriter(desk.scratch)
+    first, left_out = 0, Counter[str]()
+    for rows in table.noting(desk.notes).batches(names):
+        batch: Columns = {
+            end: _find_nodes(rows, end, ends[end], finders[end], drop) for end in ends
+        }
+        batch |= read_attributes(rows)
+        if "split" in stored or "edge" in stored:
+            batch["edge"] = np.arange(first, first + len(rows))
+            batch = _set_aside(batch, held_out, left_out)
+        edges.append({name: batch[name] for name in stored})
+        first += len(rows)
+    return EdgePiece(edges.finish(), held_out.finish()), first, left_out
+
+
+def _count_degrees(pieces: list[EdgePiece], desk: Desk, nodes: tuple[str, int]) -> Block:
+    end, count = nodes
+    degrees = np.zeros(count, np.int64)
+    for block in (block for piece in pieces for block in piece.blocks):
+        np.add.at(degrees, block.read(end)[end], 1)
+    narrow = degrees.max(initial=0) < 2**31
+    return desk.scratch.put({"degree": degrees.astype(np.int32) if narrow else degrees})
+
+
+def _find_nodes(rows: Rows, end: str, nodes: NodeIndex, find: Finder, drop: bool) -> Nodes:
+    found = find(read_ids(rows, end))
+    if not drop and found.min() < 0:
         rows.refuse(
             found < 0,
             end,
-            f"{{}} is not an id in {nodes.table.place}, "
-            f"whose ids look like {nodes.dictionary.ids[0].as_py()!r}. "
+            f"{{}} is not an id in {nodes.source}, "
+            f"whose ids look like {nodes.dictionary.first!r}. "
             "Add that node, or drop such edges with graph.unknown_ids=drop "
             "(for `distgraph build`, --unknown-ids drop).",
         )
     return found
 
 
-def _read_attributes(rows: Rows) -> Columns:
+def read_attributes(rows: Rows) -> Columns:
     batch: Columns = {}
     if "split" in rows.columns:
         batch["split"] = read_splits(rows)
@@ -87,14 +115,14 @@ def _read_attributes(rows: Rows) -> Columns:
     return batch
 
 
-def _set_aside(batch: Columns, edges: Edges, left_out: Counter[str]) -> Columns:
-    """Copy valid and test rows to the held-out spool, and return the rows that are edges."""
+def _set_aside(batch: Columns, held_out: BlockWriter, left_out: Counter[str]) -> Columns:
+    """Copy valid and test rows to the held-out blocks, and return the rows that are edges."""
     known = (batch["src"] >= 0) & (batch["dst"] >= 0)
     exists = batch.setdefault("exists", np.ones(len(known), np.bool_))
     held = np.zeros(len(known), np.bool_)
-    if edges.held_out:
+    if "split" in batch:
         held = known & (batch["split"] >= Split.VALID)
-        edges.held_out.append({name: batch[name][held] for name in HELD_OUT_TYPES})
+        held_out.append({name: batch[name][held] for name in HELD_OUT_TYPES})
     left_out[_UNKNOWN] += int(np.count_nonzero(~known))
     left_out[_UNUSED] += int(np.count_nonzero(known & ~exists & ~held))
     stored = known & exists

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgraph.ingest import cells
-from distgraph.ingest.nodes import NODE_COLUMNS
 from distgraph.ingest.rows import Rows
 from distgraph.ingest.table import Table
 from distgraph.store.buffers import to_arrow
 
+NODE_COLUMNS = ("id", "label", "split")
 # Wider than what parses: 1,5 and $12 mark a numeric column, to be refused instead of left out.
 _NUMBER_LIKE = rf"{cells.NUMBER}|[-+(\x{{2212}}]?\p{{Sc}}?\s*[-+]?\.?\d([\d,.';\pZ\s]|[eE ,;][-+])*"
 _NUMBER_LIKE += r"[%\p{Sc}]?\)?-?"

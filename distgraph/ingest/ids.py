@@ -1,7 +1,5 @@
 """Users' ids, exactly as written: int64 where that loses nothing, and text otherwise."""
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -73,29 +71,3 @@ def float_spelling(ids: pa.Array) -> str | None:
         return None
     found = np.flatnonzero(matches(ids, r"-?\d+\.0+|-?\d\.\d+[eE]\+\d+"))
     return ids[int(found[0])].as_py() if len(found) else None
-
-
-def join_ids(parts: Sequence[pa.Array]) -> pa.Array:
-    kind = pa.large_string() if any(is_text(part.type) for part in parts) else pa.int64()
-    return pa.concat_arrays([pa.nulls(0, kind), *(part.cast(kind) for part in parts)])
-
-
-def distinct_ids(batches: Iterable[pa.Array]) -> pa.Array:
-    """Ascending. Holds a few times the result, however long the stream."""
-    parts, held, limit = [], 0, 1 << 21
-    for batch in batches:
-        parts.append(batch)
-        held += len(batch)
-        if held > limit:
-            parts = [_distinct(join_ids(parts))]
-            held = len(parts[0])
-            limit = max(limit, 3 * held)
-    ids = _distinct(join_ids(parts))
-    return ids.take(pc.sort_indices(ids)) if is_text(ids.type) else ids
-
-
-def _distinct(ids: pa.Array) -> pa.Array:
-    if is_text(ids.type) or not len(ids):
-        return pc.unique(ids)
-    ordered = np.sort(to_numpy(ids))
-    return to_arrow(ordered[np.append(True, ordered[1:] != ordered[:-1])])

@@ -1,96 +1,196 @@
-"""The nodes of one type: ids, labels and splits. Features are read later, as a stream."""
+"""The nodes of one type: ids, labels and splits. Features are read later, piece by piece."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from distgraph.arrays import Nodes
+from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.ingest.cells import is_text, read_splits
-from distgraph.ingest.dictionary import IdDictionary
-from distgraph.ingest.ids import distinct_ids, join_ids, read_ids
+from distgraph.ingest.dictionary import Finder, IdDictionary, make_dictionary
+from distgraph.ingest.feature_columns import NODE_COLUMNS, FeatureColumn, feature_columns
+from distgraph.ingest.ids import float_spelling, read_ids
 from distgraph.ingest.labels import join_labels
+from distgraph.ingest.sorting import Pile, sorted_ids
 from distgraph.ingest.table import Table
-from distgraph.schema.graph import Relation
+from distgraph.schema.graph import Relation, Split
+from distgraph.store import layout
 from distgraph.store.buffers import to_arrow, to_numpy
+from distgraph.store.crew import Desk
+from distgraph.store.fingerprint import ColumnDigest
+from distgraph.store.scratch import Block
+from distgraph.store.writer import write_batches, write_file, write_text
 
 MAX_NODES = 2**31 - 1
-NODE_COLUMNS = ("id", "label", "split")
+
+
+@dataclass(frozen=True)
+class NodeSource:
+    """Where a type's nodes are listed."""
+
+    kind: int
+    name: str
+    table: Table | None
+    id_columns: list[tuple[Table, str]]
+    """Its table's ids or, without a table, the ends of its edges."""
+
+
+@dataclass(frozen=True)
+class NodeIndex:
+    """What reading edges needs of a type."""
+
+    dictionary: IdDictionary
+    source: str
 
 
 @dataclass(frozen=True)
 class NodeSet:
     name: str
     dictionary: IdDictionary
-    targets: dict[str, pa.Array] = field(default_factory=dict)
-    """`label` and `split` by node index, where the table has them."""
-    table: Table | None = None
-    row_nodes: Nodes = field(default_factory=lambda: np.empty(0, np.int32))
-    """The node index of each table row."""
+    digest: str
+    table: Table | None
+    target_columns: list[str]
+    feature_columns: list[FeatureColumn]
+    training: Block | None
+    """`trains`, for each node of a labelled type."""
 
-    def __len__(self) -> int:
-        return len(self.dictionary.ids)
+    @property
+    def count(self) -> int:
+        return self.dictionary.count
 
-
-def read_nodes(name: str, table: Table) -> NodeSet:
-    id_parts, labels, splits, count = [], [], [], 0
-    for rows in table.batches([column for column in NODE_COLUMNS if column in table.columns]):
-        count += len(rows)
-        _check_count(name, count)
-        id_parts.append(read_ids(rows, "id"))
-        if "label" in rows.columns:
-            labels.append(rows.columns["label"])
-        if "split" in rows.columns:
-            splits.append(read_splits(rows))
-    if not count:
-        raise InputError(
-            f"{table.place} has no rows. Fill it, or remove it to take the nodes from the edges."
-        )
-    ids = join_ids(id_parts)
-    order = pc.sort_indices(ids) if is_text(ids.type) else to_arrow(np.argsort(to_numpy(ids)))
-    ordered = ids.take(order)
-    repeats = np.flatnonzero(to_numpy(pc.equal(ordered[1:], ordered[:-1])))
-    if len(repeats):
-        raise _duplicate_error(table, ordered.slice(repeats[0], 1), len(repeats))
-    row_nodes = np.empty(count, np.int32)
-    row_nodes[to_numpy(order)] = np.arange(count, dtype=np.int32)
-    targets = {}
-    if labels:
-        targets["label"] = join_labels(table, labels).take(order)
-    if splits:
-        targets["split"] = to_arrow(np.concatenate(splits)).take(order)
-    return NodeSet(name, IdDictionary(ordered), targets, table, row_nodes)
+    @property
+    def index(self) -> NodeIndex:
+        return NodeIndex(self.dictionary, str(self.table.place) if self.table else "the edges")
 
 
-def nodes_from_edges(name: str, tables: dict[Relation, Table]) -> NodeSet:
-    ends = [
-        (table, end)
-        for relation, table in tables.items()
-        for end, node_type in (("src", relation.src), ("dst", relation.dst))
-        if node_type == name
+def node_sources(
+    tables: Mapping[str, Table], edge_tables: Mapping[Relation, Table], notes: list[str]
+) -> list[NodeSource]:
+    """Sorted by name."""
+    ends: dict[str, list[tuple[Table, str]]] = {}
+    for relation, table in edge_tables.items():
+        ends.setdefault(relation.src, []).append((table, "src"))
+        ends.setdefault(relation.dst, []).append((table, "dst"))
+    for name, table in tables.items():
+        if not table.parts:
+            raise InputError(
+                f"{table.place} has no rows. "
+                "Fill it, or remove it to take the nodes from the edges."
+            )
+        if name not in ends:
+            linked = ", ".join(sorted(ends))
+            table.noting(notes).note(f"no relation has the type {name}; they have {linked}.")
+    columns = ends | {name: [(table, "id")] for name, table in tables.items()}
+    return [
+        NodeSource(kind, name, tables.get(name), columns[name])
+        for kind, name in enumerate(sorted(columns))
     ]
-    ids = distinct_ids(read_ids(rows, end) for table, end in ends for rows in table.batches([end]))
-    _check_count(name, len(ids))
-    return NodeSet(name, IdDictionary(ids))
 
 
-def _check_count(name: str, count: int) -> None:
+def read_nodes(desk: Desk, source: NodeSource) -> NodeSet:
+    """Writes the type's ids and targets."""
+    rows_read, digest = 0, ColumnDigest()
+
+    def id_batches() -> Iterator[pa.Array]:
+        nonlocal rows_read
+        for table, column in source.id_columns:
+            for rows in table.noting(desk.notes).batches([column]):
+                rows_read += len(rows)
+                yield read_ids(rows, column)
+
+    ids = sorted_ids(id_batches(), desk.private, desk.scratch.bulk_bytes)
+    check_count(source.name, ids.length)
+    _write_ids(desk.output / layout.ids(source.kind), ids)
+    _inspect_ids(source.name, ids, digest, desk.notes)
+    dictionary = make_dictionary(ids, desk)
+    if source.table is None:
+        return NodeSet(source.name, dictionary, digest.hexdigest(), None, [], [], None)
+    table, find = source.table.noting(desk.notes), dictionary.finder(desk.scratch)
+    if rows_read > ids.length:
+        raise _duplicate_error(table, find, ids.length, rows_read - ids.length)
+    targets = _targets_by_node(table, find, ids.length)
+    for name, column in targets.items():
+        digest.add(name, column)
+    if targets:
+        write_file(desk.output / layout.targets(source.kind), targets)
+    training = desk.scratch.put({"trains": trains(targets)}) if "label" in targets else None
+    features = feature_columns(table)
+    return NodeSet(
+        source.name, dictionary, digest.hexdigest(), source.table, list(targets), features, training
+    )
+
+
+def read_targets(table: Table) -> dict[str, pa.Array]:
+    """`label` and `split` in table order, where the table has them."""
+    names = [name for name in NODE_COLUMNS[1:] if name in table.columns]
+    labels, splits = [], []
+    for rows in table.batches(names) if names else ():
+        if "label" in names:
+            labels.append(rows.columns["label"])
+        if "split" in names:
+            splits.append(read_splits(rows))
+    targets = {"label": join_labels(table, labels)} if labels else {}
+    return targets | ({"split": to_arrow(np.concatenate(splits))} if splits else {})
+
+
+def trains(targets: Mapping[str, pa.Array]) -> Array:
+    """Which nodes are labelled and, if there is a split, in its training part."""
+    labelled = to_numpy(targets["label"].is_valid())
+    return labelled & (to_numpy(targets["split"]) == Split.TRAIN if "split" in targets else True)
+
+
+def check_count(name: str, count: int) -> None:
     if count > MAX_NODES:
         raise InputError(
             f"The node type {name} has more than {MAX_NODES:,} nodes. Divide it into several types."
         )
 
 
-def _duplicate_error(table: Table, repeated: pa.Array, count: int) -> InputError:
-    dictionary, places = IdDictionary(repeated), []
+def _write_ids(path: Path, ids: Pile) -> None:
+    if is_text(ids.type):
+        write_text(path, "id", ids.length, ids.text_bytes, ids)
+    else:
+        write_batches(path, {"id": np.int64}, ids.length, ({"id": to_numpy(part)} for part in ids))
+
+
+def _inspect_ids(name: str, ids: Pile, digest: ColumnDigest, notes: list[str]) -> None:
+    odd = None
+    for part in ids:
+        digest.add("id", part)
+        odd = odd or float_spelling(part)
+    if odd:
+        notes.append(
+            f"{name} has ids such as {odd!r}. Ids are kept as written, so 1.0 and 1 are two "
+            "nodes. If they are integers, write them in full and without a point."
+        )
+
+
+def _targets_by_node(table: Table, find: Finder, count: int) -> dict[str, pa.Array]:
+    if not (targets := read_targets(table)):
+        return {}
+    row_of_node, first = np.empty(count, np.int32), 0
     for rows in table.batches(["id"]):
-        found = np.flatnonzero(dictionary.find(read_ids(rows, "id")) == 0)
-        places += [rows.where(position) for position in found[:2]]
+        row_of_node[find(read_ids(rows, "id"))] = np.arange(first, first + len(rows))
+        first += len(rows)
+    return {name: column.take(to_arrow(row_of_node)) for name, column in targets.items()}
+
+
+def _duplicate_error(table: Table, find: Finder, count: int, repeats: int) -> InputError:
+    uses = np.zeros(count, np.int32)
+    for rows in table.batches(["id"]):
+        np.add.at(uses, find(read_ids(rows, "id")), 1)
+    node, places = np.argmax(uses > 1), []
+    for rows in table.batches(["id"]):
+        ids = read_ids(rows, "id")
+        found = np.flatnonzero(find(ids) == node)[:2]
+        places += [(rows.where(position), ids[position].as_py()) for position in found]
         if len(places) > 1:
             break
+    (first, _), (second, repeated) = places[:2]
     return InputError(
-        f"{places[1]}, column id: {repeated[0].as_py()!r} is a duplicate of {places[0]}. "
-        f"Keep one row for each node (rows that repeat an id: {count:,})."
+        f"{second}, column id: {repeated!r} is a duplicate of {first}. "
+        f"Keep one row for each node (rows that repeat an id: {repeats:,})."
     )

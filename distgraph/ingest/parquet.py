@@ -1,7 +1,10 @@
 """Reads a Parquet file in batches."""
 
 import contextlib
+import copy
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +12,9 @@ import pyarrow.parquet as pq
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.ingest.rows import Rows, column_names
+
+PIECE_VALUES = 1 << 23
+"""A file is read in pieces of whole row groups, each with at least this many values."""
 
 
 class ParquetPart:
@@ -20,39 +26,91 @@ class ParquetPart:
         self.types = dict(zip(names, map(_plain_type, schema.types), strict=True))
         self.is_empty = not metadata.num_rows
         self._given_name = dict(zip(names, schema.names, strict=True))
+        groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+        self.group_rows: list[int] = [group.num_rows for group in groups]
+        self._group_values = [
+            sum(group.column(i).num_values for i in range(group.num_columns)) for group in groups
+        ]
+        self._first_group, self._first_row = 0, 1
+        self._most_values: int | None = None
 
-    def batches(self, names: Sequence[str], batch_values: int) -> Iterator[Rows]:
+    def pieces(self) -> list[Self]:
+        pieces, start, values = [], 0, 0
+        for stop, group_values in enumerate(self._group_values, 1):
+            values += group_values
+            if values >= PIECE_VALUES or stop == len(self._group_values):
+                pieces.append(self._groups(start, stop))
+                start, values = stop, 0
+        return pieces
+
+    def head(self, values: int) -> Self:
+        """Reading it stops after about so many values."""
+        part = copy.copy(self)
+        part._most_values = values
+        return part
+
+    def _groups(self, start: int, stop: int) -> Self:
+        piece = copy.copy(self)
+        piece._first_group += start
+        piece._first_row += sum(self.group_rows[:start])
+        piece.group_rows = self.group_rows[start:stop]
+        piece._group_values = self._group_values[start:stop]
+        return piece
+
+    def batches(self, names: Sequence[str], batch_values: int, _notes: list[str]) -> Iterator[Rows]:
         given = [self._given_name[name] for name in names]
         with self._open() as reader:
-            size = max(batch_values // self._values_in_a_row(reader, names), 1)
-            first = 1
-            for batch in reader.iter_batches(size, columns=given, use_threads=False):
+            groups = range(self._first_group, self._first_group + len(self.group_rows))
+            size = max(batch_values // self._values_in_a_row(reader, groups, names), 1)
+            first = self._first_row
+            batches = reader.iter_batches(size, list(groups), given, use_threads=False)
+            most = self._most_values and -(-self._most_values // batch_values)
+            for batch in itertools.islice(batches, most):
                 columns = {
                     name: batch[self._given_name[name]].cast(self.types[name]) for name in names
                 }
                 yield Rows(self.file, columns, range(first, first + len(batch)))
                 first += len(batch)
 
-    def _values_in_a_row(self, reader: pq.ParquetFile, names: Sequence[str]) -> int:
+    def _values_in_a_row(self, reader: pq.ParquetFile, groups: range, names: Sequence[str]) -> int:
+        """In the widest row group. Eight bytes of text count as one value."""
+        given = {self._given_name[name] for name in names}
         lists = tuple(f"{self._given_name[n]}." for n in names if self.types[n].num_fields)
-        widest = 0
-        for group in map(reader.metadata.row_group, range(reader.num_row_groups if lists else 0)):
+        widest = 1
+        for group in map(reader.metadata.row_group, groups):
             leaves = map(group.column, range(group.num_columns))
-            values = sum(c.num_values for c in leaves if c.path_in_schema.startswith(lists))
-            widest = max(widest, values // max(group.num_rows, 1))
-        return len(names) + widest
+            read = (
+                c for c in leaves if c.path_in_schema in given or c.path_in_schema.startswith(lists)
+            )
+            widest = max(widest, sum(map(_values_in, read)) // max(group.num_rows, 1))
+        return widest
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         file = self.file
         try:
-            with pa.OSFile(file.path) if file.is_local else file.fs.open(file.path) as stream:
+            # Columns are read in turns, so fsspec's read-ahead would fetch each part many times.
+            with (
+                pa.OSFile(file.path)
+                if file.is_local
+                else file.fs.open(file.path, cache_type="none")
+            ) as stream:
                 # Buffered, so that a row group larger than memory can be read.
-                yield pq.ParquetFile(stream, buffer_size=1 << 18, pre_buffer=False)
+                buffer_size = 1 << (18 if file.is_local else 22)
+                yield pq.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False)
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
             raise InputError(
                 f"{file} cannot be read as Parquet ({str(error).strip()}). Export or copy it again."
             ) from None
+
+
+def _values_in(column: pq.ColumnChunkMetaData) -> int:
+    if column.physical_type != "BYTE_ARRAY":
+        return column.num_values
+    # Dictionary encoding hides the length of text, but the largest value gives an idea of it.
+    known = column.is_stats_set and column.statistics.has_min_max
+    example = len(column.statistics.max_raw) if known else 0
+    return column.num_values + max(column.total_uncompressed_size, example * column.num_values) // 8
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -1,7 +1,9 @@
 """A table as one stream of rows, whatever its files."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from distgraph.errors import InputError
 from distgraph.ingest.discovery import TableFiles, is_parquet
@@ -13,13 +15,11 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__|unnamed: 0(\.\d+)?")
 
 
 class Table:
-    def __init__(
-        self, files: TableFiles, required: Sequence[str], batch_values: int, notes: list[str]
-    ) -> None:
+    def __init__(self, files: TableFiles, required: Sequence[str], batch_values: int) -> None:
         self.place = files.place
         self._batch_values = batch_values
-        self._notes = notes
-        parts = [ParquetPart(f) if is_parquet(f) else TextPart(f, notes) for f in files.parts]
+        self._notes: list[str] = []
+        parts = [ParquetPart(f) if is_parquet(f) else TextPart(f) for f in files.parts]
         self.parts = [part for part in parts if not part.is_empty]
         described = self.parts or parts[:1]
         self.columns = _data_columns(described[0])
@@ -33,7 +33,22 @@ class Table:
 
     def batches(self, names: Sequence[str]) -> Iterator[Rows]:
         for part in self.parts:
-            yield from part.batches(names, self._batch_values)
+            yield from part.batches(names, self._batch_values, self._notes)
+
+    def pieces(self) -> list[Self]:
+        """Consecutive tables that can be read side by side. They depend on the files alone."""
+        return [self.restricted([piece]) for part in self.parts for piece in part.pieces()]
+
+    def restricted(self, parts: list[ParquetPart | TextPart]) -> Self:
+        table = copy.copy(self)
+        table.parts = parts
+        return table
+
+    def noting(self, notes: list[str]) -> Self:
+        """The same table, with its notes going to that list."""
+        table = copy.copy(self)
+        table._notes = notes
+        return table
 
     def note(self, text: str) -> None:
         self._notes.append(f"{self.place.parent.name}/{self.place.name}: {text}")

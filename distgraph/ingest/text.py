@@ -1,13 +1,16 @@
 """Reads a CSV or TSV file in batches of text cells. DuckDB finds the separator; Arrow parses."""
 
 import contextlib
+import copy
 import csv
+import gzip
 import io
 import re
-import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +22,14 @@ from distgraph.files import Place
 from distgraph.ingest.cells import is_true
 from distgraph.ingest.rows import Rows, column_names, shorten
 from distgraph.store.buffers import text_array, text_bytes, to_arrow, to_numpy
+from distgraph.store.cache import unnamed_copy
 
 _NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8 (in Excel, as CSV UTF-8)."
 
 
 class TextPart:
-    def __init__(self, file: Place, notes: list[str]) -> None:
+    def __init__(self, file: Place) -> None:
         self.file = file
-        self._notes = notes
         self._compression = "gzip" if file.name.lower().endswith(".gz") else None
         self._header_line, header, self.is_empty = self._read_head()
         self._separator = _separator(header)
@@ -34,8 +37,24 @@ class TextPart:
             cells = next(csv.reader([header], delimiter=self._separator, skipinitialspace=True))
         self._header_cells = cells
         self.types = dict.fromkeys(column_names(file, cells), pa.large_string())
+        self._head: bytes | None = None
 
-    def batches(self, names: Sequence[str], batch_values: int) -> Iterator[Rows]:
+    def pieces(self) -> list[Self]:
+        """A file is read from its start, as a quoted cell may hide a line break anywhere."""
+        return [self]
+
+    def head(self, size: int) -> tuple[Self, float]:
+        """The rows in the first `size` bytes of text, and the share of the file that they take."""
+        with self._explaining_errors(), self.file.fs.open(self.file.path, "rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if self._compression else raw
+            text = stream.read(size + 1)
+            share = raw.tell() / self.file.fs.size(self.file.path)
+        part = copy.copy(self)
+        part._compression = None
+        part._head = _whole_rows(text) if len(text) > size else text
+        return part, share * len(part._head) / len(text)
+
+    def batches(self, names: Sequence[str], batch_values: int, notes: list[str]) -> Iterator[Rows]:
         # Arrow reads 32 blocks ahead. A block has to hold the longest row.
         block = max(batch_values * 4, 1 << 20, len(self.types) * 2048)
         first, rows = 1, None
@@ -47,7 +66,7 @@ class TextPart:
                 filled = _without_blank_rows(Rows(self.file, columns, numbers, self._header_line))
                 if len(filled):
                     rows = filled
-                    self._note_line_breaks(rows)
+                    self._note_line_breaks(rows, notes)
                     self._refuse_second_header(rows)
                     wanted = {name: rows.columns[name] for name in names}
                     yield Rows(self.file, wanted, rows.numbers, self._header_line)
@@ -94,25 +113,24 @@ class TextPart:
         if same.any():
             raise InputError(f"{rows.where(int(same.argmax()))} repeats the header. Remove it.")
 
-    def _note_line_breaks(self, rows: Rows) -> None:
+    def _note_line_breaks(self, rows: Rows, notes: list[str]) -> None:
         for name, column in rows.columns.items():
             if (text_bytes(column)[1] == ord("\n")).any():
-                self._notes.append(
+                notes.append(
                     f"{self.file.name}: quoted cells of column {name} span several lines. "
                     "If they should not, a stray quote has swallowed rows."
                 )
 
     @contextlib.contextmanager
     def _local_path(self) -> Iterator[str]:
-        if self.file.is_local:
+        if self.file.is_local and self._head is None:
             yield self.file.path
             return
         # Arrow reads ahead on its own thread, which must not call into Python as that exits.
-        with tempfile.NamedTemporaryFile(prefix="distgraph-") as copy:
-            with self.file.fs.open(self.file.path, "rb") as remote:
-                shutil.copyfileobj(remote, copy, 1 << 24)
-            copy.flush()
-            yield copy.name
+        with unnamed_copy(self.file) if self._head is None else tempfile.TemporaryFile() as file:
+            file.write(self._head or b"")
+            file.seek(0)
+            yield f"/dev/fd/{file.fileno()}"
 
     @contextlib.contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -120,8 +138,17 @@ class TextPart:
             yield
         except UnicodeDecodeError:
             raise InputError(f"{self.file} {_NOT_UTF8}") from None
-        except (OSError, csv.Error, pa.ArrowException) as error:
+        except (OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
             raise InputError(f"{self.file}{_explain(str(error))}") from None
+
+
+def _whole_rows(text: bytes) -> bytes:
+    """Up to the last line break outside quotes or, if a stray quote hides them all, the last."""
+    codes = np.frombuffer(text, np.uint8)
+    breaks = np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")))
+    outside = breaks[np.searchsorted(np.flatnonzero(codes == ord('"')), breaks) % 2 == 0]
+    ends = outside if len(outside) > 2 else breaks
+    return text[: ends[-1] + 1] if len(ends) else text
 
 
 def _explain(error: str) -> str:

@@ -1,58 +1,79 @@
 """All relations as one undirected graph, over nodes numbered type after type."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from distgraph.arrays import Array, offsets_from
-from distgraph.store.edges import Edges
-from distgraph.store.grouping import Placed, claim_positions, windows
-from distgraph.store.scratch import Scratch
+from distgraph.arrays import offsets_from
+from distgraph.partition.level import UNIT_STRENGTHS, Span
+from distgraph.store.crew import Crew, Desk
+from distgraph.store.edges import Edges, other_end
+from distgraph.store.scratch import Block, Scratch
+from distgraph.store.shuffle import RowPlan, Run, gather, plan_rows, row_ranges, scatter
+
+_TYPES = {"neighbour": np.uint32}
 
 
-class Neighbours:
-    """A CSR that stays in memory if it fits the budget, and is read from disk if not."""
+@dataclass(frozen=True)
+class Window:
+    """The neighbour lists of consecutive nodes, in scratch."""
 
-    def __init__(
-        self, counts: Mapping[str, int], relations: Sequence[Edges], scratch: Scratch
-    ) -> None:
-        bounds = offsets_from(np.array(list(counts.values()))).tolist()
-        self.span = {name: slice(bounds[i], bounds[i + 1]) for i, name in enumerate(counts)}
-        degrees = np.zeros(bounds[-1], np.int64)
-        for edges in relations:
-            degrees[self.span[edges.relation.src]] += edges.degrees[0]
-            degrees[self.span[edges.relation.dst]] += edges.degrees[1]
-        self.offsets = offsets_from(degrees)
-        self._type = np.uint32 if len(degrees) < 2**32 else np.int64
-        self._spool = scratch.spool({"neighbour": self._type})
-        self._ranges: list[tuple[int, int]] = []
-        self._whole: Array | None = None
-        for window in windows(self._placed(relations), self.offsets, self._spool.types, scratch):
-            self._ranges.append((window.first, window.last))
-            if window.last - window.first == len(degrees):
-                self._whole = window.columns["neighbour"]
-            else:
-                self._spool.append(window.columns)
+    offsets: Block
+    neighbours: Block
 
-    def windows(self) -> Iterator[tuple[int, int, Array]]:
-        """Nodes [first, last) and their neighbours."""
-        for first, last in self._ranges:
-            start, stop = self.offsets[first], self.offsets[last]
-            whole = self._whole
-            yield (
-                first,
-                last,
-                self._spool.read("neighbour", start, stop) if whole is None else whole,
-            )
+    def copied_to(self, scratch: Scratch) -> "Window":
+        return Window(scratch.put(self.offsets.read()), scratch.put(self.neighbours.read()))
 
-    def discard(self) -> None:
-        self._spool.discard()
 
-    def _placed(self, relations: Sequence[Edges]) -> Placed:
-        cursor = self.offsets[:-1].copy()
-        for edges in relations:
-            span = {"src": self.span[edges.relation.src], "dst": self.span[edges.relation.dst]}
-            for _, batch in edges.spool.batches("src", "dst"):
-                for own, other in (("src", "dst"), ("dst", "src")):
-                    neighbours = batch[other].astype(self._type) + span[other].start
-                    yield claim_positions(batch[own], cursor[span[own]]), {"neighbour": neighbours}
+def spans_of(windows: Sequence[Window], entries: int) -> Iterator[Span]:
+    node = entry = 0
+    for window in windows:
+        offsets = window.offsets.read()["offset"]
+        for first, last in row_ranges(offsets, entries):
+            lists = window.neighbours.read(start=offsets[first], stop=offsets[last])["neighbour"]
+            yield Span(node + first, offsets[first : last + 1] + entry, lists, UNIT_STRENGTHS)
+        node, entry = node + len(offsets) - 1, entry + window.neighbours.length
+
+
+def write_neighbours(
+    crew: Crew, counts: Mapping[str, int], relations: Sequence[Edges]
+) -> list[Window]:
+    """A node's neighbours are ordered by relation, direction and row, whatever the budget."""
+    first_node = dict(
+        zip(counts, offsets_from(np.array([*counts.values()])).tolist(), strict=False)
+    )
+    windows, shuffling = [], crew.part("runs")
+    for name, count in counts.items():
+        ends = [(e, end) for e in relations for end in e.degrees if e.node_type(end) == name]
+        plan = shuffling.run(partial(_plan, count, [edges.degrees[end] for edges, end in ends]))
+        blocks = [
+            (block, end, first_node[edges.node_type(other_end(end))])
+            for edges, end in ends
+            for piece in edges.pieces
+            for block in piece.blocks
+        ]
+        runs = shuffling.map(partial(_scatter, plan), blocks)
+        windows += crew.map(partial(_gather, plan, runs), plan.shard_windows[0])
+        shuffling.scratch.discard()
+    return windows
+
+
+def _plan(count: int, degrees: list[Block], desk: Desk) -> RowPlan:
+    total = np.zeros(count, np.int64)
+    for block in degrees:
+        total += block.read()["degree"]
+    return plan_rows(offsets_from(total), np.array([0, count]), _TYPES, desk.scratch)
+
+
+def _scatter(plan: RowPlan, desk: Desk, edges: tuple[Block, str, int]) -> Run:
+    block, end, first_neighbour = edges
+    batch = block.read("src", "dst")
+    neighbours = batch[other_end(end)].view(np.uint32) + np.uint32(first_neighbour)
+    return scatter(batch[end], {"neighbour": neighbours}, plan, desk.scratch)
+
+
+def _gather(plan: RowPlan, runs: list[Run], desk: Desk, window: int) -> Window:
+    offsets, entries = gather(runs, plan, window, _TYPES)
+    return Window(desk.scratch.put({"offset": offsets}), desk.scratch.put(entries))

@@ -1,43 +1,122 @@
 """Writes a relation's CSR in both directions, and its held-out rows."""
 
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from distgraph.arrays import Offsets
+from distgraph.schema.graph import Split
 from distgraph.store import layout
-from distgraph.store.edges import Edges
-from distgraph.store.grouping import claim_positions, row_ranges, windows
+from distgraph.store.crew import Crew, Desk
+from distgraph.store.echoes import held_out_pairs, mark_echoes
+from distgraph.store.edges import HELD_OUT_TYPES, EdgePiece, Edges, entry_types, other_end
+from distgraph.store.manifest import RelationInfo
 from distgraph.store.placement import Placement
-from distgraph.store.scratch import Columns, Scratch, Spool, Types
-from distgraph.store.writer import ShardedColumns
+from distgraph.store.scratch import Columns, Types
+from distgraph.store.shuffle import (
+    RowPlan,
+    Run,
+    gather,
+    plan_rows,
+    row_ranges,
+    scatter,
+    window_parts,
+)
+from distgraph.store.writer import write_batches
 
 _POSITION_BITS = 16
 
 
-def write_adjacency(
-    folders: list[Path], edges: Edges, reverse: bool, placement: Placement, scratch: Scratch
-) -> None:
-    """`folders` has one folder a shard, and `placement` is that of the rows' node type."""
-    own, other = ("dst", "src") if reverse else ("src", "dst")
-    optional = {name: edges.spool.types[name] for name in edges.optional_columns}
-    types: Types = {"neighbour": np.int32, "edge": np.int64, **optional}
-    offsets = placement.write_offsets(folders, edges.degrees[reverse])
-    cursor = offsets[placement.slot]
-    placed = (
-        (claim_positions(batch[own], cursor), {**batch, "neighbour": batch[other]})
-        for batch in edges.batches()
+def write_relation(
+    crew: Crew, number: int, edges: Edges, placements: dict[str, Placement]
+) -> tuple[RelationInfo, int]:
+    """Also returns the number of echoes."""
+    if "split" in edges.optional_columns:
+        crew.run(partial(_write_held_out, number, edges))
+    forward, reverse = (
+        _Direction(number, edges, end, placements[edges.node_type(end)]) for end in ("src", "dst")
     )
-    paths = [folder / layout.ENTRIES for folder in folders]
-    with ShardedColumns(paths, types, offsets[placement.bounds]) as files:
-        for window in windows(placed, offsets, types, scratch):
-            _sort_rows(offsets[window.first : window.last + 1], window.columns)
-            files.write(int(offsets[window.first]), window.columns)
+    most_forward, (hidden, echoes) = forward.write(crew.part("forward"))
+    most_reverse, _ = reverse.write(crew.part("reverse"))
+    degrees = most_forward, most_reverse
+    return RelationInfo(
+        edges.relation, edges.count, degrees, edges.optional_columns, hidden
+    ), echoes
+
+
+def _write_held_out(number: int, edges: Edges, desk: Desk) -> None:
+    length = sum(block.length for piece in edges.pieces for block in piece.held_out)
+    batches = (batch for piece in edges.pieces for batch in piece.held_out_batches())
+    write_batches(desk.output / layout.held_out(number), HELD_OUT_TYPES, length, batches)
+
+
+@dataclass(frozen=True)
+class _Direction:
+    number: int
+    edges: Edges
+    end: str
+    """The end whose nodes are the rows."""
+    placement: Placement
+
+    def write(self, crew: Crew) -> tuple[int, list[int]]:
+        """Returns the largest degree, and the numbers of hidden edges and of echoes among them."""
+        plan, max_degree = crew.run(self._plan)
+        scattered = crew.map(partial(self._scatter, plan), self.edges.pieces)
+        runs = [run for entries, _ in scattered for run in entries]
+        held_out = [run for _, pairs in scattered for run in pairs]
+        shards = range(len(plan.shard_windows))
+        counts = crew.map(partial(self._write_shard, plan, runs, held_out), shards)
+        crew.scratch.discard()
+        return max_degree, np.sum(counts, axis=0).tolist()
+
+    @property
+    def _types(self) -> Types:
+        return entry_types(self.edges.optional_columns)
+
+    def _folder(self, shard: int) -> str:
+        return layout.adjacency(shard, self.number, self.end == "dst")
+
+    def _plan(self, desk: Desk) -> tuple[RowPlan, int]:
+        degrees = self.edges.degrees[self.end].read()["degree"]
+        offsets = self.placement.write_offsets(lambda s: desk.output / self._folder(s), degrees)
+        plan = plan_rows(offsets, self.placement.bounds, self._types, desk.scratch)
+        return plan, int(degrees.max(initial=0))
+
+    def _scatter(self, plan: RowPlan, desk: Desk, piece: EdgePiece) -> tuple[list[Run], list[Run]]:
+        runs = []
+        for batch in piece.batches():
+            rows = self.placement.slots_of(batch.pop(self.end))
+            batch["neighbour"] = batch.pop(other_end(self.end))
+            runs.append(scatter(rows, batch, plan, desk.scratch))
+        either_way = self.edges.relation.src == self.edges.relation.dst
+        return runs, [
+            scatter(self.placement.slots_of(own), {"neighbour": other}, plan, desk.scratch)
+            for own, other in held_out_pairs(piece, self.end, either_way)
+        ]
+
+    def _write_shard(
+        self, plan: RowPlan, runs: list[Run], held_out: list[Run], desk: Desk, shard: int
+    ) -> list[int]:
+        counts = [0, 0]
+
+        def sorted_window(window: int) -> Columns:
+            offsets, entries = gather(runs, plan, window, self._types)
+            _sort_rows(offsets, entries)
+            if held_out:
+                mark_echoes(offsets, entries, window_parts(held_out, plan, window))
+                counts[0] += int(np.count_nonzero(entries["split"] >= Split.VALID))
+                counts[1] += int(np.count_nonzero(entries["split"] == Split.ECHO))
+            return entries
+
+        path = desk.output / self._folder(shard) / layout.ENTRIES
+        windows = map(sorted_window, plan.shard_windows[shard])
+        write_batches(path, self._types, plan.shard_entries[shard], windows)
+        return counts
 
 
 def _sort_rows(offsets: Offsets, columns: Columns) -> None:
     """Order each row by neighbour, in place. Parallel edges stay in table order."""
-    offsets = offsets - offsets[0]
     for first, last in row_ranges(offsets, 1 << _POSITION_BITS):
         start, stop = offsets[first], offsets[last]
         # Row, neighbour and position share one key, as a plain sort is far faster than argsort.
@@ -54,11 +133,3 @@ def _sort_rows(offsets: Offsets, columns: Columns) -> None:
         order = (keys & np.uint64((1 << bits) - 1)).view(np.int64)
         for values in columns.values():
             values[start:stop] = values[start:stop][order]
-
-
-def write_held_out(path: Path, rows: Spool) -> None:
-    step = 1 << 18  # a multiple of 8, for the bits of `exists`
-    with ShardedColumns([path], rows.types, np.array([0, rows.length])) as file:
-        for start in range(0, rows.length, step):
-            stop = min(start + step, rows.length)
-            file.write(start, {name: rows.read(name, start, stop) for name in rows.types})

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgraph.arrays import Offsets
 from distgraph.schema.graph import Relation
-from distgraph.store.scratch import Columns, Spool
+from distgraph.store.scratch import Block, Columns, Types
 
 HELD_OUT_TYPES = {
     "src": np.int32,
@@ -16,25 +15,59 @@ HELD_OUT_TYPES = {
     "exists": np.bool_,
     "edge": np.int64,
 }
+OPTIONAL_TYPES = {"split": np.int8, "weight": np.float32}
+
+
+@dataclass(frozen=True)
+class EdgePiece:
+    """What was read from one piece of a table, in its order. `edge` counts from `first_row`."""
+
+    blocks: list[Block]
+    """`src`, `dst`, the optional columns, and `edge` if rows may be left out."""
+    held_out: list[Block]
+    """The valid and test rows, with HELD_OUT_TYPES."""
+    first_row: int = 0
+
+    def batches(self) -> Iterator[Columns]:
+        """With `edge` in every case."""
+        start = self.first_row
+        for block in self.blocks:
+            batch = block.read()
+            if "edge" in batch:
+                batch["edge"] += self.first_row
+            else:
+                batch["edge"] = np.arange(start, start + block.length)
+            start += block.length
+            yield batch
+
+    def held_out_batches(self) -> Iterator[Columns]:
+        for block in self.held_out:
+            batch = block.read()
+            batch["edge"] += self.first_row
+            yield batch
 
 
 @dataclass(frozen=True)
 class Edges:
     relation: Relation
-    spool: Spool
-    """In table order: `src`, `dst`, the optional columns, and `edge` if rows may be left out."""
-    held_out: Spool | None
-    """The table's valid and test rows, if it has `split`."""
-    degrees: tuple[Offsets, Offsets]
-    """By source node, then by destination node."""
+    optional_columns: list[str]
+    pieces: list[EdgePiece]
+    degrees: dict[str, Block]
+    """For `src` and `dst`, the `degree` of each node."""
 
     @property
-    def optional_columns(self) -> list[str]:
-        return [name for name in ("split", "weight") if name in self.spool.types]
+    def count(self) -> int:
+        return sum(block.length for piece in self.pieces for block in piece.blocks)
 
-    def batches(self) -> Iterator[Columns]:
-        """With `edge` in every case."""
-        for start, batch in self.spool.batches():
-            if "edge" not in batch:
-                batch["edge"] = np.arange(start, start + len(batch["src"]))
-            yield batch
+    def node_type(self, end: str) -> str:
+        return self.relation.src if end == "src" else self.relation.dst
+
+
+def entry_types(optional_columns: list[str]) -> Types:
+    """Of a CSR's entries."""
+    optional = {name: OPTIONAL_TYPES[name] for name in optional_columns}
+    return {"neighbour": np.int32, "edge": np.int64, **optional}
+
+
+def other_end(end: str) -> str:
+    return "dst" if end == "src" else "src"

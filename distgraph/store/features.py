@@ -1,110 +1,72 @@
 """Writes one node type's features, sparse or dense."""
 
-import itertools
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
-from distgraph.arrays import Array, Floats, Nodes, offsets_from
 from distgraph.store import layout
-from distgraph.store.fingerprint import Fingerprint
-from distgraph.store.grouping import row_ranges
+from distgraph.store.crew import Crew, Desk
+from distgraph.store.feature_rows import FeatureRows, as_entries
+from distgraph.store.manifest import FeatureInfo
 from distgraph.store.placement import Placement
-from distgraph.store.scaling import DenseScaling, SparseScaling
-from distgraph.store.scratch import Scratch, Spool
-from distgraph.store.writer import ShardedColumns
+from distgraph.store.scaling import write_scaling
+from distgraph.store.scratch import Block, Columns
+from distgraph.store.shuffle import RowPlan, Run, gather, plan_rows, scatter, window_parts
+from distgraph.store.writer import write_batches
 
-SPARSE_DENSITY = 0.1
-SPARSE_WIDTH = 32
-"""Narrower rows are dense: they fill two cache lines at most, and offsets would save nothing."""
+_SPARSE_TYPES = {"column": np.int32, "value": np.float32}
+
+
+def write_features(crew: Crew, kind: int, features: FeatureRows, placement: Placement) -> None:
+    writer = _Writer(kind, features.info, placement)
+    plan = crew.run(partial(writer.plan, features))
+    scattered = crew.map(partial(writer.scatter, plan), [piece.blocks for piece in features.pieces])
+    runs = [run for piece in scattered for run in piece]
+    crew.map(partial(writer.write_shard, plan, runs), range(len(plan.shard_windows)))
 
 
 @dataclass(frozen=True)
-class FeatureWriter:
-    folders: list[Path]
-    """One a shard."""
-    scaling_file: Path
-    width: int
-    nodes: Nodes
-    """The node of each table row."""
+class _Writer:
+    kind: int
+    info: FeatureInfo
     placement: Placement
-    scratch: Scratch
-    fingerprint: Fingerprint
 
-    def write(self, blocks: Callable[[], Iterator[Floats]]) -> bool:
-        """`blocks` reads [rows, width] arrays in table order. Returns whether they are sparse."""
-        self.fingerprint.add("feature rows", self.nodes)
-        sparse = self.width >= SPARSE_WIDTH and self._try_sparse(blocks())
-        if not sparse:
-            self._write_dense(blocks())
-        return sparse
+    def plan(self, features: FeatureRows, desk: Desk) -> RowPlan:
+        moments = [piece.moments for piece in features.pieces if piece.moments.rows]
+        write_scaling(desk.output / layout.feature_scaling(self.kind), moments, self.info.sparse)
+        bounds = self.placement.bounds
+        if not self.info.sparse:
+            offsets = np.arange(bounds[-1] + 1) * self.info.width
+            return plan_rows(offsets, bounds, {"value": np.float32}, desk.scratch)
+        offsets = self.placement.write_offsets(
+            lambda shard: desk.output / layout.features(shard, self.kind),
+            features.lengths(bounds[-1]),
+        )
+        return plan_rows(offsets, bounds, _SPARSE_TYPES, desk.scratch)
 
-    def _try_sparse(self, blocks: Iterator[Floats]) -> bool:
-        """Gives up at the first non-zero too many, so dense tables are read only 1.1 times."""
-        spool = self.scratch.spool({"column": np.int32, "value": np.float32})
-        scaling, lengths = SparseScaling(self.width), []
-        try:
-            for block in blocks:
-                positions = np.flatnonzero(block != 0)
-                if spool.length + len(positions) > SPARSE_DENSITY * len(self.nodes) * self.width:
-                    return False
-                bounds = np.arange(len(block) + 1) * self.width
-                lengths.append(np.diff(np.searchsorted(positions, bounds)))
-                columns = positions - np.repeat(bounds[:-1], lengths[-1])
-                values = block.ravel()[positions]
-                spool.append({"column": columns, "value": values})
-                scaling.add(columns, values)
-            self._write_sparse(spool, np.concatenate(lengths))
-            scaling.write(self.scaling_file)
-            return True
-        finally:
-            spool.discard()
+    def scatter(self, plan: RowPlan, desk: Desk, blocks: list[Block]) -> list[Run]:
+        runs = []
+        for block in blocks:
+            batch = block.read()
+            if self.info.sparse and "column" not in batch:
+                batch, _ = as_entries(batch["node"], batch["value"])
+            slots = self.placement.slots_of(batch.pop("node"))
+            runs.append(scatter(slots, batch, plan, desk.scratch))
+        return runs
 
-    def _write_sparse(self, spool: Spool, lengths: Array) -> None:
-        self.fingerprint.add("feature lengths", lengths)
-        by_node = np.empty_like(lengths)
-        by_node[self.nodes] = lengths
-        target = self.placement.write_offsets(self.folders, by_node)
-        source = offsets_from(lengths)
-        with ShardedColumns(self._paths(), spool.types, target[self.placement.bounds]) as files:
-            for first, last in row_ranges(source, self.scratch.batch_values):
-                order, runs = self._runs(first, last)
-                sizes = lengths[first:last][order]
-                bounds = offsets_from(sizes)
-                moves = source[first:last][order] - source[first] - bounds[:-1]
-                picks = np.repeat(moves, sizes) + np.arange(bounds[-1])
-                entries = {}
-                for name in spool.types:
-                    values = spool.read(name, source[first], source[last])
-                    self.fingerprint.add(f"feature {name}", values)
-                    entries[name] = values[picks]
-                for slot, start, stop in runs:
-                    run = slice(bounds[start], bounds[stop])
-                    files.write(int(target[slot]), {name: entries[name][run] for name in entries})
+    def write_shard(self, plan: RowPlan, runs: list[Run], desk: Desk, shard: int) -> None:
+        path = desk.output / layout.features(shard, self.kind) / layout.ENTRIES
+        types = _SPARSE_TYPES if self.info.sparse else {"value": np.float32}
+        windows = (self._window(plan, runs, window) for window in plan.shard_windows[shard])
+        write_batches(path, types, plan.shard_entries[shard], windows)
 
-    def _write_dense(self, blocks: Iterator[Floats]) -> None:
-        scaling, first = DenseScaling(self.width), 0
-        bounds = self.placement.bounds * self.width
-        with ShardedColumns(self._paths(), {"value": np.float32}, bounds) as files:
-            for block in blocks:
-                scaling.add(block)
-                self.fingerprint.add("dense features", block)
-                order, runs = self._runs(first, first + len(block))
-                ordered = block.take(order, axis=0)
-                for slot, start, stop in runs:
-                    files.write(slot * self.width, {"value": ordered[start:stop].ravel()})
-                first += len(block)
-        scaling.write(self.scaling_file)
-
-    def _runs(self, first: int, last: int) -> tuple[Array, list[tuple[int, int, int]]]:
-        """Orders table rows [first, last) by slot, and finds runs (slot, start, stop) in that."""
-        slots = self.placement.slot[self.nodes[first:last]]
-        order = np.argsort(slots)
-        slots = slots[order]
-        breaks = [0, *(np.flatnonzero(np.diff(slots) != 1) + 1).tolist(), len(slots)]
-        return order, [(int(slots[a]), a, b) for a, b in itertools.pairwise(breaks)]
-
-    def _paths(self) -> list[Path]:
-        return [folder / layout.ENTRIES for folder in self.folders]
+    def _window(self, plan: RowPlan, runs: list[Run], window: int) -> Columns:
+        if self.info.sparse:
+            return gather(runs, plan, window, _SPARSE_TYPES)[1]
+        rows = plan.bounds[window + 1] - plan.bounds[window]
+        values = np.zeros((rows, self.info.width), np.float32)
+        for part in window_parts(runs, plan, window):
+            # Adding zero turns -0 into 0, as it is in a batch that was kept as entries.
+            values[part["row"], part.get("column", slice(None))] = part["value"] + np.float32(0)
+        return {"value": values}

@@ -1,9 +1,7 @@
 """Read-only, memory-mapped access to a store."""
 
-import os
-import shutil
-import tempfile
-import zlib
+import errno
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +12,9 @@ from distgraph.files import Place
 from distgraph.schema.graph import Relation
 from distgraph.store import layout
 from distgraph.store.buffers import to_numpy
-from distgraph.store.manifest import FileInfo, Manifest, NodeInfo, RelationInfo, read_manifest
+from distgraph.store.cache import BuildCache
+from distgraph.store.manifest import Manifest, NodeInfo, RelationInfo, read_manifest
+from distgraph.store.transfer import pinned, storage_errors
 
 
 class Store:
@@ -22,7 +22,12 @@ class Store:
 
     def __init__(self, place: Place, manifest: Manifest | None = None) -> None:
         self.place = place
-        self.manifest = manifest or read_manifest(place)
+        try:
+            self.manifest = manifest or read_manifest(place)
+        except storage_errors() as error:
+            raise InputError(
+                f"Cannot open {place}: {error}. Check the path, and its permissions or credentials."
+            ) from None
         self.schema = self.manifest.schema
         self.kind = {name: number for number, name in enumerate(self.schema.node_types)}
         self.relation = {relation: number for number, relation in enumerate(self.schema.relations)}
@@ -30,7 +35,7 @@ class Store:
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Place, Manifest]]:
         # Other processes get the same build, and map it themselves.
-        return Store, (self.place, self.manifest)
+        return Store, (pinned(self.place), self.manifest)
 
     def node_info(self, node_type: str) -> NodeInfo:
         return self.manifest.nodes[self.kind[node_type]]
@@ -49,34 +54,34 @@ class Store:
             self._mapped[file] = self._map(file)
         return self._mapped[file]
 
+    def scratch_folder(self) -> Path:
+        """A local folder for files derived from this build, shared by this machine's processes.
+
+        It outlives the process, so write each file under a temporary name and then rename it.
+        """
+        folder = self._cache.folder / "derived"
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    @cached_property
+    def _cache(self) -> BuildCache:
+        return BuildCache(self.place, self.manifest.build)
+
     def _map(self, file: str) -> pa.RecordBatch:
         place, expected = self.place / self.manifest.build / file, self.manifest.files[file]
         try:
-            mapping = pa.memory_map(place.path) if place.is_local else _fetch(place, expected)
+            path = place.path if place.is_local else self._cache.fetch(place, file, expected)
+            mapping = pa.memory_map(str(path))
             if mapping.size() != expected.size:
                 raise OSError(f"it has {mapping.size()} bytes, not {expected.size}")
             return pa.ipc.open_file(mapping).get_batch(0)
-        except (OSError, pa.ArrowInvalid) as error:
+        except (*storage_errors(), pa.ArrowInvalid) as error:
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise InputError(
+                    f"The disk of {self._cache.folder} has no room for {place}. "
+                    "Set DISTGRAPH_CACHE to a folder on a larger one."
+                ) from None
             raise InputError(
                 f"Cannot read {place}: {error}. The store was damaged or rebuilt while in use; "
                 f"if it stays so, remove {self.place} and build it again."
             ) from None
-
-
-def describe_file(path: str | os.PathLike[str]) -> FileInfo:
-    checksum = size = 0
-    with Path(path).open("rb") as file:
-        while block := file.read(1 << 20):
-            checksum, size = zlib.crc32(block, checksum), size + len(block)
-    return FileInfo(size, checksum)
-
-
-def _fetch(place: Place, expected: FileInfo) -> pa.MemoryMappedFile:
-    # The mapping outlives the file's name, so the copy disappears with the process.
-    with tempfile.NamedTemporaryFile(prefix="distgraph-") as copy:
-        with place.fs.open(place.path, "rb") as remote:
-            shutil.copyfileobj(remote, copy, 1 << 24)
-        copy.flush()
-        if describe_file(copy.name) != expected:
-            raise OSError("its checksum is wrong")
-        return pa.memory_map(copy.name)

@@ -1,9 +1,7 @@
 """The builds inside a store: starting one, making it visible, and removing the others."""
 
 import contextlib
-import os
 import re
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,8 +10,8 @@ from pathlib import Path
 
 from distgraph.errors import InputError, RunError
 from distgraph.files import Place
-from distgraph.store.manifest import MANIFEST, FileInfo, Manifest, read_manifest, write_manifest
-from distgraph.store.reader import describe_file
+from distgraph.store.cache import work_folder
+from distgraph.store.manifest import MANIFEST, Manifest, read_manifest, write_manifest
 
 _BUILD_NAME = re.compile(r"build-[0-9a-f]{32}")
 
@@ -42,55 +40,81 @@ class Draft:
 
     store: Place
     name: str
-    folder: Path
-    """On a local disk, even when the store is not."""
 
     @property
-    def scratch(self) -> Path:
-        # Beside the store's files, because the temporary folder is often held in memory.
-        return self.folder / "scratch"
+    def place(self) -> Place:
+        return self.store / self.name
 
-    def finish_files(self) -> dict[str, FileInfo]:
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        paths = sorted(path for path in self.folder.rglob("*") if path.is_file())
-        return {path.relative_to(self.folder).as_posix(): describe_file(path) for path in paths}
+    @property
+    def scratch(self) -> Place:
+        return self.place / "scratch"
+
+    @property
+    def claim(self) -> Place:
+        """A file that exists for as long as this build may go on."""
+        return self.scratch / "claim"
+
+    @contextlib.contextmanager
+    def local_folder(self) -> Iterator[Path]:
+        """Empty, and on this machine's disk even when the store is not."""
+        self._check_claim()
+        if self.store.is_local:  # beside the store's files, so that they need only be renamed
+            with tempfile.TemporaryDirectory(dir=self.scratch.path) as folder:
+                yield Path(folder)
+        else:
+            with work_folder() as cached:
+                yield cached
 
     def commit(self, manifest: Manifest) -> None:
-        for name in manifest.files:
-            with (self.folder / name).open("rb") as file:
-                if self.store.is_local:
-                    os.fsync(file.fileno())
-                    continue
-                with (self.store / self.name / name).open_for_writing() as remote:
-                    shutil.copyfileobj(file, remote, 1 << 24)
+        self._check_claim()
+        self.scratch.remove()
+        earlier = _visible_build(self.store)
         if not is_intact(self.store, manifest):
-            raise RunError(f"Another build into {self.store} removed this one. Run one at a time.")
+            raise self._lost()
         write_manifest(self.store, manifest)
-        visible = {self.name, _visible_build(self.store)}
-        for child in self.store.children():
-            if _BUILD_NAME.fullmatch(child.name) and child.name not in visible:
-                with contextlib.suppress(OSError):  # the next build tries again
-                    child.remove()
+        if earlier and _BUILD_NAME.fullmatch(earlier):
+            with contextlib.suppress(OSError):  # the next build tries again
+                (self.store / earlier).remove()
+
+    def _check_claim(self) -> None:
+        if not self.claim.exists():
+            raise self._lost()
+
+    def _lost(self) -> RunError:
+        return RunError(
+            f"The unfinished build in {self.store} cannot be found. Either a later build has taken "
+            "over, or not every machine sees that folder. Run one build at a time, and on a "
+            "cluster keep the tables and the store in object storage or on a shared disk."
+        )
 
 
 @contextlib.contextmanager
 def draft_build(store: Place) -> Iterator[Draft]:
-    """Leaves no trace unless the draft is committed."""
-    name = f"build-{uuid.uuid4().hex}"
+    """Takes over from any unfinished build, and leaves no trace unless it is committed."""
+    draft = Draft(store, f"build-{uuid.uuid4().hex}")
     with contextlib.ExitStack() as cleanup:
         if store.is_local:
-            folder = Path(store.path) / name
-            for parent in reversed(folder.parents):
+            for parent in reversed(Path(draft.place.path).parents):
                 if not parent.exists():
                     cleanup.callback(_remove_if_empty, parent)
-            folder.mkdir(parents=True)
-        else:
-            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="distgraph-")))
+        remove_debris(store)
         try:
-            yield Draft(store, name, folder)
+            draft.claim.write(b"")
+            yield draft
         finally:
-            if _visible_build(store) != name:
-                (store / name).remove()
+            if _visible_build(store) != draft.name:
+                draft.place.remove()
+
+
+def remove_debris(store: Place) -> None:
+    """Remove every build but the visible one. One that is still running stops at its next task."""
+    for child in store.children():
+        if _BUILD_NAME.fullmatch(child.name) and child.name != _visible_build(store):
+            with contextlib.suppress(OSError):  # the next build tries again
+                Draft(store, child.name).claim.remove()
+                # It may have committed just before it lost its claim.
+                if child.name != _visible_build(store):
+                    child.remove()
 
 
 def _visible_build(store: Place) -> str | None:

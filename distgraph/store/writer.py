@@ -1,16 +1,17 @@
 """Writes a build's Arrow files, whole or piece by piece."""
 
-import bisect
+import contextlib
 import io
 import mmap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from distgraph.arrays import Offsets
+from distgraph.arrays import Array
+from distgraph.store.buffers import text_bytes
 from distgraph.store.scratch import Columns, Types
 
 _OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
@@ -28,87 +29,87 @@ def _write_batch(sink: Any, columns: Mapping[str, pa.Array]) -> None:
         writer.write_batch(batch)
 
 
-def reserve_file(path: Path, types: Types, length: int) -> dict[str, int]:
-    """Write a file whose columns are holes, and return the byte at which each starts.
-
-    Arrow writes a record batch only from memory. So it gets placeholders, address space that is
-    never touched, and a sink that seeks over them.
-    """
-    columns, names = {}, {}
+def write_batches(path: Path, types: Types, length: int, batches: Iterable[Columns]) -> None:
+    """Write `length` rows as one record batch without holding them. Vectors are flattened."""
+    columns = {}
     for name, kind in types.items():
         arrow_type = pa.from_numpy_dtype(np.dtype(kind))
-        size = max(-(-length * arrow_type.bit_width // 8), 1)
-        data = pa.py_buffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ))
+        data = pa.py_buffer(_untouched(-(-length * arrow_type.bit_width // 8)))
         columns[name] = pa.Array.from_buffers(arrow_type, length, [None, data])
-        names[data.address] = name
+    with _reserved(path, columns) as holes:
+        for batch in batches:
+            for name, hole in zip(types, holes, strict=True):
+                hole.append(np.ascontiguousarray(batch[name], types[name]))
+            del batch  # before the next one is made
+
+
+def write_text(path: Path, name: str, length: int, size: int, parts: Iterable[pa.Array]) -> None:
+    """The same for one column of text, with `size` bytes in all."""
+    bounds = _untouched(8 * (length + 1), mmap.PROT_READ | mmap.PROT_WRITE)
+    np.frombuffer(bounds, np.int64)[-1] = size  # from which Arrow learns how much text to write
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(_untouched(size))]
+    with _reserved(
+        path, {name: pa.Array.from_buffers(pa.large_string(), length, buffers)}
+    ) as holes:
+        holes[0].append(np.zeros(1, np.int64))
+        written = 0
+        for offsets, content in map(text_bytes, parts):
+            holes[0].append(offsets[1:] + written)
+            holes[1].append(content)
+            written += len(content)
+
+
+def _untouched(size: int, prot: int = mmap.PROT_READ) -> mmap.mmap:
+    """Address space that takes no memory."""
+    return mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE, prot=prot)
+
+
+class _Hole:
+    """Where one buffer of a file is still to be written."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.position = 0
+        self._file = file
+        self._spare_bits: Array = np.empty(0, np.bool_)
+
+    def append(self, values: Array) -> None:
+        advance = values.nbytes
+        if values.dtype == np.bool_:  # a last, partial byte is written again with the next batch
+            bits = np.append(self._spare_bits, values)
+            values, advance = np.packbits(bits, bitorder="little"), len(bits) // 8
+            self._spare_bits = bits[advance * 8 :]
+        self._file.seek(self.position)
+        self._file.write(values.reshape(-1).data)
+        self.position += advance
+
+
+@contextlib.contextmanager
+def _reserved(path: Path, placeholders: Mapping[str, pa.Array]) -> Iterator[list[_Hole]]:
+    """Write a file in which the columns' buffers are holes.
+
+    Arrow writes a record batch only from memory. So it gets placeholders, and a sink that seeks
+    over them.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
-        sink = _SkippingSink(file, names)
-        _write_batch(sink, columns)
-    return sink.starts
+        buffers = [buffer for column in placeholders.values() for buffer in column.buffers()[1:]]
+        holes = {buffer.address: _Hole(file) for buffer in buffers}
+        _write_batch(_SkippingSink(file, holes), placeholders)
+        yield list(holes.values())
 
 
 class _SkippingSink(io.RawIOBase):
-    def __init__(self, file: BinaryIO, names: dict[int, str]) -> None:
-        self.starts: dict[str, int] = {}
+    def __init__(self, file: BinaryIO, holes: dict[int, _Hole]) -> None:
         self._file = file
-        self._names = names
+        self._holes = holes
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        name = self._names.get(pa.py_buffer(data).address)
-        if name is None:
+        hole = self._holes.get(pa.py_buffer(data).address)
+        if hole is None:
             return self._file.write(data)
-        self.starts[name] = self._file.tell()
+        hole.position = self._file.tell()
         self._file.seek(len(data), io.SEEK_CUR)
         return len(data)
-
-
-class ShardedColumns:
-    """Columns cut into files: file s holds positions [bounds[s], bounds[s + 1])."""
-
-    def __init__(self, paths: Sequence[Path], types: Types, bounds: Offsets) -> None:
-        self._paths = paths
-        self._types = types
-        self._bounds: list[int] = bounds.tolist()
-        self._starts = [
-            reserve_file(path, types, length)
-            for path, length in zip(paths, np.diff(bounds).tolist(), strict=True)
-        ]
-        # One file is open at a time, since there may be more shards than descriptors.
-        self._open: tuple[int, BinaryIO] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
-
-    def write(self, position: int, columns: Columns) -> None:
-        """A boolean column is packed into bits, so write it from multiples of 8 only."""
-        done, count = 0, len(next(iter(columns.values())))
-        while done < count:
-            shard = bisect.bisect_right(self._bounds, position + done) - 1
-            stop = min(count, self._bounds[shard + 1] - position)
-            row, file = position + done - self._bounds[shard], self._file(shard)
-            for name, kind in self._types.items():
-                values = np.ascontiguousarray(columns[name][done:stop], kind)
-                skipped = row * values.itemsize
-                if values.dtype == np.bool_:
-                    values, skipped = np.packbits(values, bitorder="little"), row // 8
-                file.seek(self._starts[shard][name] + skipped)
-                file.write(values.data)
-            done = stop
-
-    def _file(self, shard: int) -> BinaryIO:
-        if self._open is None or self._open[0] != shard:
-            self._close()
-            self._open = shard, self._paths[shard].open("r+b")
-        return self._open[1]
-
-    def _close(self) -> None:
-        if self._open:
-            self._open[1].close()
-            self._open = None
