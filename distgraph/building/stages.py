@@ -42,7 +42,7 @@ def write_build(
     ]
     progress("reading edges")
     relations = [
-        read_edges(_for_relation(crew, n), relation, table, nodes, settings.unknown_ids == "drop")
+        read_edges(crew.part(f"edges-{n}"), relation, table, nodes, settings.unknown_ids == "drop")
         for n, (relation, table) in enumerate(tables.edges.items())
     ]
     if not any(edges.count for edges in relations):
@@ -63,7 +63,7 @@ def write_build(
     ]
     progress("writing edges")
     relation_infos = [
-        _write_edges(_for_relation(crew, n), n, edges, table, assignment.placements)
+        _write_edges(crew, n, edges, table, assignment.placements)
         for n, (edges, table) in enumerate(zip(relations, tables.edges.values(), strict=True))
     ]
     return Manifest(
@@ -84,10 +84,6 @@ def _for_type(crew: Crew, kind: int) -> Crew:
     return crew.part(f"nodes-{kind}")
 
 
-def _for_relation(crew: Crew, number: int) -> Crew:
-    return crew.part(f"edges-{number}")
-
-
 def _write_type(
     crew: Crew, kind: int, nodes: NodeSet, features: FeatureRows | None, placement: Placement
 ) -> NodeInfo:
@@ -103,7 +99,6 @@ def _write_edges(
     crew: Crew, number: int, edges: Edges, table: Table, placements: dict[str, Placement]
 ) -> RelationInfo:
     info, echoes = write_relation(crew, number, edges, placements)
-    crew.scratch.discard()
     if echoes:
         table.noting(crew.notes).note(
             f"{echoes:,} rows repeat or reverse a valid or test edge, "

@@ -41,7 +41,8 @@ def read_edges(
         table.note(message.format(count))
     counts = [(end, index.dictionary.count) for end, index in ends.items()]
     degrees = dict(zip(ends, crew.map(partial(_count_degrees, pieces), counts), strict=True))
-    edges = Edges(relation, [name for name in OPTIONAL_TYPES if name in names], pieces, degrees)
+    optional = [name for name in OPTIONAL_TYPES if name in names]
+    edges = Edges(relation, optional, pieces, degrees, crew.scratch)
     if not edges.count:
         table.note(f"the relation {relation} has no edges.")
     return edges

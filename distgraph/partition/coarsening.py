@@ -13,19 +13,23 @@ from distgraph.partition.level import Level, Span
 PASSES = 3
 MOST_ENTRIES = 1 << 19
 """A coarse level is made from an even sample of this many entries, so that it fits in memory."""
-MOST_VOTES = 64
+MOST_VOTES = 16
+"""A node with more neighbours asks a sample of them, and another in each pass."""
+_VOTES, _SIZE = range(2)
 
 
 def cluster(level: Level, limit: float, seed: int) -> Array:
     """The cluster of each node, numbered from 0. None outgrows the share `limit` of the loads."""
     own_sizes = level.loads.mean(axis=1)
-    sizes = own_sizes.copy()
+    # Each cluster's votes lie beside its size, so that one cache miss brings both.
+    clusters = np.zeros((len(level), 2), np.float32)
+    clusters[:, _SIZE] = own_sizes
     labels = np.arange(len(level), dtype=np.uint32)
-    votes, voted = np.zeros(len(level), np.float32), np.empty(2 * MOST_VOTES, np.uint32)
+    voted = np.empty(MOST_VOTES + 1, np.uint32)
     for number in range(PASSES):
         salt = seed * PASSES + number
         for span in level.spans():
-            _join_clusters(*span, own_sizes, labels, sizes, votes, voted, limit, salt)
+            _join_clusters(*span, own_sizes, labels, clusters, voted, limit, salt)
     used = np.zeros(len(level), np.bool_)
     used[labels] = True
     return (np.cumsum(used, dtype=np.uint32) - np.uint32(1))[labels]
@@ -39,20 +43,21 @@ def _join_clusters(
     strengths: Floats,
     own_sizes: Floats,
     labels: Array,
-    sizes: Floats,
-    votes: Floats,
+    clusters: Floats,
     voted: Array,
     limit: float,
     salt: int,
 ) -> None:
-    for row in range(len(offsets) - 1):
+    votes, sizes = clusters[:, _VOTES], clusters[:, _SIZE]
+    rows = len(offsets) - 1
+    for row in range(rows):
+        # A vote is two dependent cache misses, so both are started a few nodes ahead.
+        for entry in _asked(offsets, min(row + 4, rows - 1), salt):
+            prefetch(labels, neighbours[entry])
+        for entry in _asked(offsets, min(row + 2, rows - 1), salt):
+            prefetch(clusters, 2 * np.int64(labels[neighbours[entry]]))
         node, count = first + row, 0
-        start, stop = offsets[row] - offsets[0], offsets[row + 1] - offsets[0]
-        stride = max((stop - start) // MOST_VOTES, 1)  # a hub asks a sample of its neighbours
-        for entry in range(start + salt % stride, stop, stride):
-            if entry + 24 < len(neighbours):
-                prefetch(labels, neighbours[entry + 24])
-                prefetch(votes, labels[neighbours[entry + 8]])
+        for entry in _asked(offsets, row, salt):
             label = labels[neighbours[entry]]
             voted[count] = label
             count += votes[label] == 0
@@ -68,6 +73,15 @@ def _join_clusters(
         sizes[home] -= own_sizes[node]
         sizes[best] += own_sizes[node]
         labels[node] = best
+
+
+@kernel
+def _asked(offsets: Offsets, row: int, salt: int) -> range:
+    start, stop = offsets[row] - offsets[0], offsets[row + 1] - offsets[0]
+    if stop - start <= MOST_VOTES:
+        return range(start, stop, 1)
+    stride = (stop - start - 1) // MOST_VOTES + 1
+    return range(start + salt % stride, stop, stride)
 
 
 def contract(level: Level, clusters: Array) -> Level:

@@ -31,7 +31,7 @@ _POSITION_BITS = 16
 def write_relation(
     crew: Crew, number: int, edges: Edges, placements: dict[str, Placement]
 ) -> tuple[RelationInfo, int]:
-    """Also returns the number of echoes."""
+    """Also returns the number of echoes. The blocks of `edges` are used up."""
     if "split" in edges.optional_columns:
         crew.run(partial(_write_held_out, number, edges))
     forward, reverse = (
@@ -65,6 +65,8 @@ class _Direction:
         scattered = crew.map(partial(self._scatter, plan), self.edges.pieces)
         runs = [run for entries, _ in scattered for run in entries]
         held_out = [run for _, pairs in scattered for run in pairs]
+        if self.end == "dst":  # their last use, just before the disk is at its fullest
+            self.edges.scratch.discard()
         shards = range(len(plan.shard_windows))
         counts = crew.map(partial(self._write_shard, plan, runs, held_out), shards)
         crew.scratch.discard()

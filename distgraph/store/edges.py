@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distgraph.schema.graph import Relation
-from distgraph.store.scratch import Block, Columns, Types
+from distgraph.store.scratch import Block, Columns, Scratch, Types
 
 HELD_OUT_TYPES = {
     "src": np.int32,
@@ -54,6 +54,8 @@ class Edges:
     pieces: list[EdgePiece]
     degrees: dict[str, Block]
     """For `src` and `dst`, the `degree` of each node."""
+    scratch: Scratch
+    """Where all these blocks lie."""
 
     @property
     def count(self) -> int:

@@ -35,9 +35,12 @@ class Run:
 
     block: Block
     starts: Offsets
+    bases: dict[str, int]
+    """What was subtracted from 64-bit columns, to keep them in 32 bits."""
 
     def window(self, number: int) -> Columns:
-        return self.block.read(start=self.starts[number], stop=self.starts[number + 1])
+        columns = self.block.read(start=self.starts[number], stop=self.starts[number + 1])
+        return columns | {name: columns[name] + np.int64(base) for name, base in self.bases.items()}
 
 
 def plan_rows(offsets: Offsets, shard_bounds: Offsets, types: Types, scratch: Scratch) -> RowPlan:
@@ -64,9 +67,9 @@ def row_ranges(offsets: Offsets, entries: int) -> list[tuple[int, int]]:
 
 def scatter(rows: Nodes, entries: Columns, plan: RowPlan, scratch: Scratch) -> Run:
     """Keeps the order of the entries within each window."""
-    columns = {"row": rows, **entries}
+    columns, bases = _narrowed({"row": rows, **entries})
     if len(plan.bounds) == 2:
-        return Run(scratch.put(columns), np.array([0, len(rows)]))
+        return Run(scratch.put(columns), np.array([0, len(rows)]), bases)
     windows, counts = np.empty(len(rows), np.int32), np.zeros(len(plan.bounds) - 1, np.int64)
     _find_windows(rows, plan.bounds, windows, counts)
     starts = offsets_from(counts)
@@ -74,7 +77,14 @@ def scatter(rows: Nodes, entries: Columns, plan: RowPlan, scratch: Scratch) -> R
     ordered = {name: np.empty_like(values) for name, values in columns.items()}
     for name, values in columns.items():
         ordered[name][positions] = values
-    return Run(scratch.put(ordered), starts)
+    return Run(scratch.put(ordered), starts, bases)
+
+
+def _narrowed(columns: Columns) -> tuple[Columns, dict[str, int]]:
+    wide = {name: v for name, v in columns.items() if v.dtype == np.int64 and len(v)}
+    bases = {name: int(values.min()) for name, values in wide.items() if np.ptp(values) < 2**32}
+    narrow = {name: (columns[name] - base).astype(np.uint32) for name, base in bases.items()}
+    return columns | narrow, bases
 
 
 def window_parts(runs: Sequence[Run], plan: RowPlan, window: int) -> Iterator[Columns]:
