@@ -6,6 +6,8 @@ cost more than the arithmetic on it.
 
 import ctypes
 import platform
+import resource
+import sys
 
 import numpy as np
 
@@ -25,3 +27,9 @@ def expect_large_arrays() -> None:
     """For use inside the caller's program. It changes no setting: glibc reuses blocks up to the
     size of the largest that has been freed, if that is under 32 MiB."""
     np.empty(31 << 20, np.uint8)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident, mapped files included."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

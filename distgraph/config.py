@@ -3,11 +3,12 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import yaml
 
+from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
 from distgraph.errors import InputError, suggestion
 from distgraph.files import Place
@@ -26,6 +27,7 @@ class GraphSection(GraphSettings, frozen=True, kw_only=True):
     """The build's settings, and those that only change how the built graph is read."""
 
     undirected: bool | list[str | int] = False
+    precision: Literal["single", "half"] = "single"
 
 
 class ClusterSettings(Settings, frozen=True, kw_only=True):
@@ -34,7 +36,21 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     address: str | None = None
     local_reads: bool = True
+    cache: str | Literal[0] = "256MiB"
+    memory: str | None = None
+    build_actors: Annotated[int, msgspec.Meta(ge=0, le=65_535)] | None = None
     wait_seconds: Positive = 120.0
+
+    def __post_init__(self) -> None:
+        _ = self.cache_bytes, self.memory_bytes(1)  # refuses bad sizes now
+
+    @property
+    def cache_bytes(self) -> int:
+        return 0 if self.cache in (0, "0") else memory_budget(str(self.cache), "cluster.cache")
+
+    def memory_bytes(self, sharing: int) -> int:
+        """For a process's arrays that grow with the graph, if `sharing` are on its machine."""
+        return memory_budget(self.memory, "cluster.memory") // (1 if self.memory else sharing)
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):

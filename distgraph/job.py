@@ -1,12 +1,14 @@
 """What each worker does, in one process or in many: train, infer, evaluate, export."""
 
+import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import torch
 
-from distgraph.allocator import keep_freed_memory
+from distgraph.allocator import keep_freed_memory, peak_memory
 from distgraph.config import Config, dump_config
 from distgraph.inference.derived import derive, derived_reads
 from distgraph.inference.export import embedding_tables, part_files
@@ -22,6 +24,7 @@ from distgraph.reporting.prometheus import Monitor
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
 from distgraph.store.reader import Store
+from distgraph.store.spill import set_budget
 from distgraph.tasks import TASKS
 from distgraph.tasks.base import Task
 from distgraph.threads import limit_libraries
@@ -45,9 +48,14 @@ class Job:
     identity: checkpoints.Identity
 
 
+def configured(config: Config, client: ShardClient) -> ShardClient:
+    undirected = client.schema.find_undirected(config.graph.undirected)
+    return client.viewing(undirected=undirected, half=config.graph.precision == "half")
+
+
 def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, Task]:
     """The same weights on every worker, without disturbing the caller's generator."""
-    client = client.viewing(undirected=client.schema.find_undirected(config.graph.undirected))
+    client = configured(config, client)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.train.seed)
         task = TASKS[config.task.kind](config.task, client, group)
@@ -58,11 +66,19 @@ def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, 
 
 
 def work(
-    job: Job, client: ShardClient, group: Group, device: torch.device, observe: Observer
+    job: Job,
+    client: ShardClient,
+    group: Group,
+    device: torch.device,
+    observe: Observer,
+    shard_memory: Callable[[], list[int]] = list,
 ) -> Metrics:
     """Collective. The metrics are complete on rank 0."""
     limit_libraries()
     keep_freed_memory()
+    job.output.check_visible()
+    hosts = group.gather(socket.gethostname())
+    set_budget(job.config.cluster.memory_bytes(hosts.count(hosts[group.rank])))
     schedule = msgspec.convert(job.config.train, Schedule, from_attributes=True)
     model, task = assemble(job.config, client, group)
     runner = Runner(
@@ -87,8 +103,9 @@ def work(
         with monitor.timing("evaluate"), torch.no_grad(), predictions as predict:
             metrics = task.evaluate(embeddings, predict) | progress
     metrics["cluster"] = {"shards": len(client.shards), "workers": group.size}
-    group.gather(None)  # every worker's files are staged
+    peaks = group.gather(peak_memory())  # also tells that every worker's files are staged
     if group.rank == 0:
+        metrics["peak_memory"] = {"workers": peaks, "shards": shard_memory()}
         _publish(job, metrics)
     return metrics
 

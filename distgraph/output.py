@@ -1,10 +1,12 @@
 """The output folder: which run owns it, and how results appear in it."""
 
+import socket
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from distgraph.errors import InputError, RunError
 from distgraph.files import Place
+from distgraph.store.transfer import pinned
 
 RESULTS = ("embeddings", "predictions", "config.yaml", "metrics.json")
 MANIFEST = "manifest.json"
@@ -37,14 +39,24 @@ class Output:
             attempt = max(_attempts(place), default=0) + 1
             try:
                 (place / ATTEMPTS / f"{attempt:06d}").open_for_writing(exclusive=True).close()
-            except FileExistsError:
-                continue
-            return cls(place, attempt)
+            except OSError:
+                # Object stores differ in the error that they give for a lost race.
+                if attempt not in _attempts(place):
+                    raise
+            else:
+                return cls(pinned(place), attempt)
 
     @property
     def staging(self) -> Place:
         """Where results are written before they are published."""
         return self.place / ATTEMPTS / f"staged-{self.attempt:06d}"
+
+    def check_visible(self) -> None:
+        if self.attempt not in _attempts(self.place):
+            raise InputError(
+                f"A worker on {socket.gethostname()} cannot see the output {self.place}. "
+                "On several machines, name a URL such as s3://, or a folder that they all share."
+            )
 
     def check_ownership(self) -> None:
         if max(_attempts(self.place), default=0) != self.attempt:

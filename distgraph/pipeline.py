@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 import torch
@@ -17,6 +18,7 @@ from distgraph.nn.group import Group
 from distgraph.output import Output
 from distgraph.reporting.events import Began, Noted, Observer, ignore
 from distgraph.sampling.client import ShardClient
+from distgraph.store.crew import Executor
 from distgraph.store.manifest import Manifest
 from distgraph.store.reader import Store
 from distgraph.training import checkpoints
@@ -26,15 +28,27 @@ from distgraph.training.settings import MAY_CHANGE_ON_RESUME, TrainSettings, mak
 def run(config: Config, observe: Observer) -> Metrics:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return _run_under_torchrun(config, observe)
-    job = prepare(config, observe)
-    if job.store.manifest.shards == config.cluster.workers == 1:
+    settings = config.cluster
+    shards = settings.shards or (1 if config.graph.tables else open_store(config).manifest.shards)
+    if shards == settings.workers == 1 and not settings.build_actors:
+        job = prepare(config, observe)
         return work(job, ShardClient(job.store), Group(), _device(config, 0), observe)
-    from distgraph.distributed.launch import run_on_ray  # Ray takes a second to import
+    # Imported late, because Ray takes seconds.
+    from distgraph.distributed.build import shared_build
+    from distgraph.distributed.launch import launched
 
-    return run_on_ray(job, observe)
+    observe(Began("Starting Ray"))
+    with launched(settings) as launch:
+        builders = shared_build(config.graph, settings.build_actors, settings.wait_seconds)
+        return launch.train(prepare(config, observe, builders, launch.serve), observe)
 
 
-def prepare(config: Config, observe: Observer) -> Job:
+def prepare(
+    config: Config,
+    observe: Observer,
+    builders: AbstractContextManager[Executor | None] | None = None,
+    serve: Callable[[Store], ShardClient] = ShardClient,
+) -> Job:
     """Make every check that can be made before training, and only then take over the output."""
     place = Place.at(config.output)
     Output.check(place)
@@ -44,11 +58,12 @@ def prepare(config: Config, observe: Observer) -> Job:
         if earlier and earlier["graph"] != manifest.fingerprint:
             raise _cannot_resume(place, "its graph differs from this one")
 
-    store = _open_store(config, check_graph, observe)
+    with builders or nullcontext() as executor:
+        store = open_store(config, observe, check_graph, executor)
     check_graph(store.manifest)
     for note in store.manifest.notes:
         observe(Noted(note))
-    config = _resolve(config, store)
+    config = resolve(config, serve(store))
     identity = _identity(config, store)
     for key, value in (earlier or {}).items():
         if identity.get(key) != value:
@@ -56,13 +71,19 @@ def prepare(config: Config, observe: Observer) -> Job:
     return Job(config, store, Output.claim(place), identity)
 
 
-def _open_store(config: Config, accept: Callable[[Manifest], None], observe: Observer) -> Store:
+def open_store(
+    config: Config,
+    observe: Observer = ignore,
+    accept: Callable[[Manifest], None] | None = None,
+    executor: Executor | None = None,
+) -> Store:
     shards = config.cluster.shards
     if config.graph.tables:
         return build_store(
             config.graph,
             shards or 1,
             accept=accept,
+            executor=executor,
             progress=lambda stage: observe(Began(stage.capitalize())),
         )
     store = Store(Place.at(str(config.graph.store)))
@@ -74,8 +95,9 @@ def _open_store(config: Config, accept: Callable[[Manifest], None], observe: Obs
     return store
 
 
-def _resolve(config: Config, store: Store) -> Config:
-    model, task = assemble(config, ShardClient(store), Group())
+def resolve(config: Config, client: ShardClient) -> Config:
+    """The config with every choice that it leaves to graph, model and task filled in."""
+    model, task = assemble(config, client, Group())
     check_derivable(derived_reads(model.training_stages()), task.client)
     schedule = make_schedule(config.train, model, task)
     return msgspec.structs.replace(
@@ -83,7 +105,7 @@ def _resolve(config: Config, store: Store) -> Config:
         model=model.settings,
         task=task.settings,
         train=TrainSettings(**msgspec.structs.asdict(schedule)),
-        cluster=msgspec.structs.replace(config.cluster, shards=store.manifest.shards),
+        cluster=msgspec.structs.replace(config.cluster, shards=len(client.shards)),
     )
 
 
@@ -92,6 +114,7 @@ def _identity(config: Config, store: Store) -> checkpoints.Identity:
     identity["graph.undirected"] = sorted(
         map(str, store.schema.find_undirected(config.graph.undirected))
     )
+    identity["graph.precision"] = config.graph.precision
     for section in ("model", "task", "train"):
         values = msgspec.json.decode(msgspec.json.encode(getattr(config, section)))
         identity |= {

@@ -68,7 +68,7 @@ def test_each_similarity_uses_its_relations_own_embedding():
         scorer = PlainScorer(similarity, relations[1:], 5, relations)
         if similarity == "distmult":
             scorer.diagonal.data[1] = torch.arange(5.0)
-        return scorer(scorer.vectors(z), pair)[0].item()
+        return scorer(z, pair)[0].item()
 
     assert logit("dot") == pytest.approx((u @ v).item(), abs=1e-5)
     assert logit("distmult") == pytest.approx((u * torch.arange(5) @ v).item(), abs=1e-5)

@@ -34,7 +34,7 @@ def rows_of(tables, name):
 
 def held(task, name, role, exists=True):
     [relation] = task.client.schema.find_relations(name, "")
-    pairs = held_out(task.client, relation, role, 2)
+    pairs = held_out(task.client, relation, role, 2, 10**6)
     pairs = pairs[pairs.exists == exists]
     return set(named(task.client, relation, pairs.src, pairs.dst))
 

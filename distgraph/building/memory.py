@@ -8,10 +8,11 @@ from pathlib import Path
 from distgraph.errors import InputError
 
 SMALLEST = 1 << 20
+_BUILD_KEY = "graph.memory (for `distgraph build`, --memory)"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?")
 
 
-def memory_budget(setting: str | None) -> int:
+def memory_budget(setting: str | None, key: str = _BUILD_KEY) -> int:
     """In bytes."""
     if setting is None:
         return _available() // 2
@@ -19,8 +20,7 @@ def memory_budget(setting: str | None) -> int:
     budget = size and float(size[1]) * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) + 1)
     if not budget or budget < SMALLEST:
         raise InputError(
-            f"graph.memory (for `distgraph build`, --memory) cannot be {setting!r}. "
-            "Give at least 1MiB, with a unit, like 512MiB or 2GiB."
+            f"{key} cannot be {setting!r}. Give at least 1MiB, with a unit, like 512MiB or 2GiB."
         )
     return int(budget)
 

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import ray
 
+from distgraph.building.settings import GraphSettings
 from distgraph.errors import InputError, RunError
+from distgraph.files import Place
 from distgraph.store.crew import Executor, Item, Result
 from distgraph.store.transfer import storage_errors
 
@@ -117,3 +119,14 @@ class _RayExecutor:
                 "Add a node, or end other jobs."
             )
         return done[0]
+
+
+def shared_build(
+    graph: GraphSettings, actors: int | None, wait_seconds: float
+) -> AbstractContextManager[Executor | None]:
+    """By default one actor a machine, if there are several and all can reach tables and store."""
+    if actors is None:
+        machines = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
+        local = any(Place.at(str(place)).is_local for place in (graph.tables, graph.store))
+        actors = 0 if local or machines < 2 else machines
+    return ray_executor(actors, wait_seconds=wait_seconds) if actors else nullcontext()

@@ -2,53 +2,78 @@
 
 import tempfile
 import threading
-import time
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import ray
 import ray.train
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
 from distgraph.config import ClusterSettings
 from distgraph.distributed.cluster import connected
 from distgraph.distributed.rendezvous import torch_config
-from distgraph.distributed.shards import RemoteShard, connect_client, start_shards
+from distgraph.distributed.shards import RemoteShard, start_shards
+from distgraph.distributed.worker import run_worker
 from distgraph.errors import InputError, RunError
-from distgraph.job import Job, Metrics, work
-from distgraph.nn.group import Group
-from distgraph.reporting.events import Began, EpochEnded, Event, Observer, Stepped, ignore
-from distgraph.threads import set_threads
+from distgraph.job import Job, Metrics
+from distgraph.reporting.events import Began, Observer
+from distgraph.sampling.client import ShardClient
+from distgraph.store.reader import Store
 
-SECONDS_BETWEEN_EVENTS = 0.5
 MOST_THREADS = 16
 
 
-def run_on_ray(job: Job, observe: Observer) -> Metrics:
-    settings = job.config.cluster
-    observe(Began("Starting shards and workers"))
-    with connected(settings), tempfile.TemporaryDirectory(prefix="distgraph-") as storage:
-        scaling, threads = _plan_workers(settings)
-        shards = start_shards(job.store, settings.workers)
-        events = Queue(actor_options={"num_cpus": 0})
+class Launch:
+    """One job's processes on a connected cluster."""
+
+    def __init__(self, settings: ClusterSettings) -> None:
+        self._settings = settings
+        self._scaling, self._threads = _plan_workers(settings)
+        self._shards: list[RemoteShard] = []
+
+    def serve(self, store: Store) -> ShardClient:
+        """Start the shards. The driver reads through them too, so it maps none of their files."""
+        sharing = -(-store.manifest.shards // len(ray.nodes())) + 1
+        memory = self._settings.memory_bytes(sharing)
+        self._shards = start_shards(store, self._settings.workers, memory)
+        return ShardClient(store, self._shards)
+
+    def train(self, job: Job, observe: Observer) -> Metrics:
+        observe(Began("Starting workers"))
+        shards, threads, events = self._shards, self._threads, Queue(actor_options={"num_cpus": 0})
 
         def train() -> Any:
-            return _work(job, shards, events, threads)
+            return run_worker(job, shards, events, threads)
 
-        trainer = TorchTrainer(
-            train,
-            scaling_config=scaling,
-            torch_config=torch_config("nccl" if scaling.use_gpu else "gloo", storage),
-            # distgraph writes its own checkpoints; Ray Train keeps only bookkeeping here.
-            run_config=ray.train.RunConfig(storage_path=storage),
-        )
+        # distgraph writes its own checkpoints; Ray Train keeps only bookkeeping here.
+        with tempfile.TemporaryDirectory(prefix="distgraph-") as storage:
+            trainer = TorchTrainer(
+                train,
+                scaling_config=self._scaling,
+                torch_config=torch_config("nccl" if self._scaling.use_gpu else "gloo", storage),
+                run_config=ray.train.RunConfig(storage_path=storage),
+            )
+            try:
+                return _fit(trainer, events, observe)
+            finally:
+                events.shutdown(force=True)
+
+    def stop(self) -> None:
+        for shard in self._shards:
+            ray.kill(shard.actor)
+
+
+@contextmanager
+def launched(settings: ClusterSettings) -> Iterator[Launch]:
+    with connected(settings):
+        launch = Launch(settings)
         try:
-            return _fit(trainer, events, observe)
+            yield launch
         finally:
-            events.shutdown(force=True)
-            for shard in shards:
-                ray.kill(shard.actor)
+            launch.stop()
 
 
 def _plan_workers(settings: ClusterSettings) -> tuple[ray.train.ScalingConfig, int]:
@@ -69,7 +94,11 @@ def _plan_workers(settings: ClusterSettings) -> tuple[ray.train.ScalingConfig, i
             "Lower cluster.workers, change cluster.device, add nodes or raise cluster.wait_seconds."
         )
     scaling = ray.train.ScalingConfig(
-        num_workers=settings.workers, use_gpu=on_gpu, resources_per_worker=needs
+        num_workers=settings.workers,
+        use_gpu=on_gpu,
+        resources_per_worker=needs,
+        # GPUs gain from sharing a machine; workers on CPUs, from being near every shard.
+        placement_strategy="PACK" if on_gpu else "SPREAD",
     )
     return scaling, threads
 
@@ -103,18 +132,3 @@ def _cause(error: Exception) -> Exception:
             return failure
     who = f"Worker {', '.join(map(str, failures))}" if failures else "Ray Train"
     return RunError(f"{who} failed. Run the same command to resume.\n{error}")
-
-
-def _work(job: Job, shards: list[RemoteShard], events: Queue, threads: int) -> Metrics:
-    set_threads(threads)
-    group, last_sent = Group.join(), {Stepped: 0.0, EpochEnded: 0.0}
-
-    def send(event: Event) -> None:
-        if isinstance(event, Stepped | EpochEnded):
-            if time.monotonic() - last_sent[type(event)] < SECONDS_BETWEEN_EVENTS:
-                return
-            last_sent[type(event)] = time.monotonic()
-        events.put_nowait(event)
-
-    client = connect_client(job.store, shards, local_reads=job.config.cluster.local_reads)
-    return work(job, client, group, get_device(), ignore if group.rank else send)

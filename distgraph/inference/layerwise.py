@@ -20,6 +20,7 @@ from distgraph.sampling.planner import fetch_reads
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.stages import (
     Along,
+    AttributeMean,
     Attributes,
     BatchMean,
     Derived,
@@ -28,8 +29,10 @@ from distgraph.sampling.stages import (
     Read,
     Stage,
     sources,
+    unchanged,
     waves,
 )
+from distgraph.store.spill import large_zeros
 
 CHUNK_NUMBERS = 1 << 25
 """The numbers that one chunk may read. A node whose neighbours have more is a chunk alone."""
@@ -63,16 +66,17 @@ class LayerWise:
         return {name: self._done[stage] for name, stage in outputs.items()}
 
     def _run(self, stage: Stage) -> Floats:
+        if stage.compute is unchanged and isinstance(stage.reads[0], Learned):
+            return self._runner.tables[stage.name].weights
         nodes = owned_nodes(self._client.count(stage.node_type), self._group)
         result, filled = None, 0
         for chunk in self._chunks(stage, nodes):
-            fetched: dict[Read, Any]
             fetched = fetch_reads(self._client, {stage: chunk}, ALL, self._walks, self._key)
-            fetched.update(self._neighbourhoods(fetched))
+            fetched |= self._neighbourhoods(fetched)
             arguments = [self._read(stage, read, chunk, fetched.get(read)) for read in stage.reads]
             values = stage.compute(Context(chunk, None), *arguments).numpy(force=True)
             if result is None:
-                result = np.empty((len(nodes), *values.shape[1:]), np.float32)
+                result = large_zeros((len(nodes), *values.shape[1:]))
             result[filled : filled + len(chunk)] = values
             filled += len(chunk)
         assert result is not None
@@ -84,6 +88,8 @@ class LayerWise:
         for read in stage.reads:
             if isinstance(read, Attributes | Learned | Derived):
                 cost += COPIES * read.width // (16 if getattr(read, "sparse", False) else 1)
+            elif isinstance(read, AttributeMean):
+                cost += COPIES * (read.width + self._client.ask(Degrees(read.path[0]), nodes))
             elif isinstance(read, Own | Along):
                 rows = self._done[read.source]
                 width = math.prod(rows.local.shape[1:])
@@ -97,7 +103,7 @@ class LayerWise:
         pieces = np.split(nodes, np.flatnonzero(np.diff(np.cumsum(cost) // CHUNK_NUMBERS)) + 1)
         return pieces + [nodes[:0]] * (max(self._group.gather(len(pieces))) - len(pieces))
 
-    def _neighbourhoods(self, fetched: Mapping[Read, Any]) -> dict[Read, Neighbourhood]:
+    def _neighbourhoods(self, fetched: Mapping[Read, Any]) -> dict[Read, Any]:
         """As in training, reads of one source share its rows."""
         found: dict[Read, Neighbourhood] = {}
         along = [read for read in fetched if isinstance(read, Along)]
@@ -114,7 +120,7 @@ class LayerWise:
 
     def _read(self, stage: Stage, read: Read, nodes: Nodes, fetched: Any) -> Any:
         match read:
-            case Attributes():
+            case Attributes() | AttributeMean():
                 return self._runner.to_device(as_features(read, fetched))
             case Learned():
                 return self._own_rows(self._runner.tables[stage.name].weights, nodes)

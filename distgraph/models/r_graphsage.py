@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs, glorot
-from distgraph.models.inputs import input_reads, narrow_inputs
+from distgraph.models.inputs import JoinedInputs, input_reads, narrow_inputs
 from distgraph.nn.context import Context, Neighbourhood
-from distgraph.sampling.stages import Along, Own, Stage
+from distgraph.sampling.stages import Along, AttributeMean, Attributes, Own, Read, Stage, unchanged
+from distgraph.schema.graph import Step
 
 
 class RGraphSageSettings(ModelSettings, frozen=True, kw_only=True):
@@ -24,25 +25,33 @@ class RGraphSage(Model):
         self.parts = nn.ModuleList()
         widths: dict[Stage, int] = {}
 
-        def first(node_type: str) -> Stage:
+        @cache
+        def first(node_type: str) -> Stage | Attributes:
+            """Dense attributes need no stage: shards average them where they lie."""
             reads = input_reads(settings, needs, node_type)
             inputs = narrow_inputs(reads, settings)
+            as_given = isinstance(inputs, JoinedInputs) and len(reads) == 1
+            if as_given and isinstance(reads[0], Attributes):
+                return reads[0]
             self.parts.append(inputs)
-            stage = Stage(f"input/{node_type}", node_type, reads, inputs)
+            stage = Stage(f"input/{node_type}", node_type, reads, unchanged if as_given else inputs)
             widths[stage] = inputs.width
             return stage
 
+        def read(layers: int, node_type: str, step: Step | None) -> tuple[Read, int]:
+            source = after(layers, node_type) if layers else first(node_type)
+            if isinstance(source, Attributes):
+                return AttributeMean((step,), source.width) if step else source, source.width
+            return Along((step,), source) if step else Own(source), widths.get(
+                source, settings.width
+            )
+
         @cache
         def after(layers: int, node_type: str) -> Stage:
-            if not layers:
-                return first(node_type)
-            own = Own(after(layers - 1, node_type))
-            steps = schema.steps_from(node_type)
-            around = [Along((step,), after(layers - 1, step.end)) for step in steps]
-            sources = [own.source, *(read.source for read in around)]
-            sizes = [widths.get(source, settings.width) for source in sources]
-            self.parts.append(SageLayer(sizes, settings, last=layers == settings.layers))
-            return Stage(f"layer{layers}/{node_type}", node_type, (own, *around), self.parts[-1])
+            around = (read(layers - 1, step.end, step) for step in schema.steps_from(node_type))
+            reads, sizes = zip(read(layers - 1, node_type, None), *around, strict=True)
+            self.parts.append(SageLayer(list(sizes), settings, last=layers == settings.layers))
+            return Stage(f"layer{layers}/{node_type}", node_type, reads, self.parts[-1])
 
         self.embeddings = {kind: after(settings.layers, kind) for kind in node_types}
 
@@ -56,8 +65,8 @@ class SageLayer(nn.Module):
         self.weight = glorot(sum(sizes), settings.width)
         self.bias = nn.Parameter(torch.zeros(settings.width))
 
-    def forward(self, context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
-        parts = [own, *(neighbours.mean() for neighbours in around)]
+    def forward(self, context: Context, *given: torch.Tensor | Neighbourhood) -> torch.Tensor:
+        parts = [part.mean() if isinstance(part, Neighbourhood) else part for part in given]
         total: torch.Tensor = self.bias
         for site, (part, weight) in enumerate(
             zip(parts, self.weight.split(self.sizes), strict=True)

@@ -1,6 +1,7 @@
 """The workers of a run, and what they exchange through host memory. One worker needs no backend."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from distgraph.arrays import Array
+from distgraph.traffic import Traffic
 
 Value = TypeVar("Value")
 
@@ -19,6 +21,7 @@ class Group:
     rank: int = 0
     size: int = 1
     host: Any = None
+    traffic: Traffic = field(default_factory=Traffic)
 
     @classmethod
     def join(cls) -> "Group":
@@ -53,6 +56,8 @@ class Group:
 
     def all_to_all(self, values: Array, send: list[int], receive: list[int]) -> Array:
         """Send the next send[r] rows to each worker r, and get receive[r] rows from it."""
+        row_bytes = values.itemsize * math.prod(values.shape[1:])
+        self.traffic.add("table_bytes", (sum(receive) - receive[self.rank]) * row_bytes)
         received = np.empty((sum(receive), *values.shape[1:]), values.dtype)
         dist.all_to_all_single(
             torch.from_numpy(received), torch.from_numpy(values), receive, send, group=self.host

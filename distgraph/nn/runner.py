@@ -19,6 +19,7 @@ from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.shard import Reply
 from distgraph.sampling.stages import (
     Along,
+    AttributeMean,
     Attributes,
     BatchMean,
     Derived,
@@ -44,7 +45,7 @@ class Inputs:
         self.attributes = {
             read: as_features(read, reply)
             for read, reply in plan.attributes.items()
-            if isinstance(read, Attributes)
+            if isinstance(read, Attributes | AttributeMean)
         }
 
     def repeats(self, node_type: str, rows: torch.Tensor) -> torch.Tensor:
@@ -109,7 +110,7 @@ class Runner:
 
         def argument(stage: Stage, read: Read) -> Any:
             match read:
-                case Attributes():
+                case Attributes() | AttributeMean():
                     return self.to_device(inputs.attributes[read])
                 case Learned():
                     table, exchange = (
@@ -144,12 +145,13 @@ class Runner:
         return features.to(self.device) if isinstance(features, torch.Tensor) else features
 
 
-def as_features(read: Attributes, reply: Reply) -> torch.Tensor | SparseMatrix:
+def as_features(read: Attributes | AttributeMean, reply: Reply) -> torch.Tensor | SparseMatrix:
+    # A reply may be in half precision and, from another process, read-only, which torch refuses.
     if isinstance(reply, Ragged):
-        columns, values = (np.require(column, requirements="W") for column in reply.columns)
+        columns, values = reply.columns
+        columns, values = np.require(columns, None, "W"), np.require(values, np.float32, "W")
         return SparseMatrix(reply.offsets, columns, read.width, values)
-    # A reply from another process is read-only, which torch does not support.
-    return torch.from_numpy(np.require(reply, requirements="W"))
+    return torch.from_numpy(np.require(reply, np.float32, "W"))
 
 
 def _select(values: torch.Tensor, slots: Nodes) -> torch.Tensor:

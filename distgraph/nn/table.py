@@ -10,6 +10,7 @@ from distgraph.nn.adam import BETAS, EPSILON
 from distgraph.nn.group import Group
 from distgraph.nn.rows import Exchange, owned_nodes
 from distgraph.sampling.keys import draw, uniform
+from distgraph.store.spill import large_zeros
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 
@@ -17,7 +18,7 @@ class Table:
     def __init__(self, count: int, width: int, spread: float, key: int, group: Group) -> None:
         self.nodes = owned_nodes(count, group)
         self.weights = random_rows(self.nodes, width, spread, key)
-        self.moments = np.zeros((len(self.nodes), 2 * width), np.float32)
+        self.moments = large_zeros((len(self.nodes), 2 * width))
         """Adam's first moments, then its second."""
 
     def update(
@@ -39,7 +40,7 @@ class Table:
 
 def random_rows(nodes: Nodes, width: int, spread: float, key: int) -> Floats:
     """Uniform with standard deviation `spread`, and the same for a node on any worker."""
-    rows = np.empty((len(nodes), width), np.float32)
+    rows = large_zeros((len(nodes), width))
     _initialise(rows, nodes, spread * math.sqrt(3), key)
     return rows
 

@@ -1,5 +1,6 @@
 """Route queries to the shards that own their nodes, and put the replies back in order."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,22 +30,29 @@ class ShardClient:
     """A view of the whole graph, through its shards. Safe to use from several threads."""
 
     def __init__(
-        self,
-        store: Store,
-        shards: Sequence[Shard] | None = None,
-        view: View = View(),
-        hidden: Hidden | None = None,
+        self, store: Store, shards: Sequence[Shard] = (), order: Sequence[int] = ()
     ) -> None:
-        self.store, self.view, self.hidden = store, view, hidden or {}
-        self.schema = replace(store.schema, undirected=view.undirected)
+        """`order` has each shard's position in `by_shard`."""
+        self.store, self.schema, self.view = store, store.schema, View()
+        self.hidden: Hidden = {}
         self.shards = shards or [LocalShard(store, n) for n in range(store.manifest.shards)]
+        self._order = np.array(order or range(len(self.shards)), np.uint16)
 
     def viewing(self, **changes: Any) -> "ShardClient":
         """The same shards, with other values for fields of the view."""
-        return ShardClient(self.store, self.shards, replace(self.view, **changes))
+        other = self.hiding({})
+        other.view = replace(self.view, **changes)
+        other.schema = replace(self.schema, undirected=other.view.undirected)
+        return other
+
+    def as_stored(self) -> "ShardClient":
+        """Every row of the tables, held out or not, in its own direction."""
+        return self.viewing(edges="all", undirected=frozenset())
 
     def hiding(self, hidden: Hidden) -> "ShardClient":
-        return ShardClient(self.store, self.shards, self.view, hidden)
+        other = copy.copy(self)
+        other.hidden = hidden
+        return other
 
     def scan(self, query: Query) -> Iterator[tuple[Nodes, Any]]:
         """The query's reply for all nodes of its type, a run of nodes at a time."""
@@ -62,10 +70,11 @@ class ShardClient:
     def count(self, node_type: str) -> int:
         return self.store.node_info(node_type).count
 
-    def owners(self, node_type: str, nodes: Nodes) -> Array:
+    def by_shard(self, node_type: str, nodes: Nodes) -> Array:
+        """The positions of the nodes, ordered by their shards."""
         if len(self.shards) == 1:
-            return np.zeros(len(nodes), np.uint16)
-        return self._placement(node_type)[0][nodes]
+            return np.arange(len(nodes))
+        return np.argsort(self._order[self._placement(node_type)[0][nodes]], kind="stable")
 
     def ask(self, query: Query, nodes: Nodes, extra: Array | None = None) -> Any:
         return self.ask_all([Request(query, nodes, extra)])[0]
@@ -77,7 +86,8 @@ class ShardClient:
         sight = self.view, self.hidden
         if len(self.shards) == 1:
             whole = [Part(query, nodes, nodes, extra, *sight) for query, nodes, extra in requests]
-            return self.shards[0].submit(whole)()
+            answers = self.shards[0].submit(whole)()
+            return [_merge(p.query, [reply], []) for p, reply in zip(whole, answers, strict=True)]
         parts: list[list[Part]] = [[] for _ in self.shards]
         places: list[dict[int, Array]] = []
         for query, nodes, extra in requests:
@@ -93,8 +103,8 @@ class ShardClient:
         pending = {n: self.shards[n].submit(asked) for n, asked in enumerate(parts) if asked}
         replies = {shard: iter(wait()) for shard, wait in pending.items()}
         return [
-            _merge([next(replies[shard]) for shard in place], list(place.values()))
-            for place in places
+            _merge(request.query, [next(replies[shard]) for shard in place], list(place.values()))
+            for request, place in zip(requests, places, strict=True)
         ]
 
     def _placement(self, node_type: str) -> tuple[Array, Nodes]:
@@ -102,7 +112,9 @@ class ShardClient:
         return self.store.array(file, "shard"), self.store.array(file, "row")
 
 
-def _merge(replies: list[Any], places: list[Array]) -> Reply:
+def _merge(query: Query, replies: list[Reply], places: list[Array]) -> Reply:
+    if hasattr(query, "merge"):
+        return query.merge(replies)
     if len(replies) == 1:
         return replies[0]
     size = sum(map(len, places))

@@ -4,15 +4,26 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from distgraph.arrays import Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact_together
+from distgraph.sampling.features import FeatureMeans, Features
 from distgraph.sampling.keys import derive_key
-from distgraph.sampling.queries import Features, Neighbours
-from distgraph.sampling.ragged import Ragged
+from distgraph.sampling.queries import Neighbours
 from distgraph.sampling.reach import reach
 from distgraph.sampling.shard import Reply
-from distgraph.sampling.stages import Along, Attributes, BatchMean, Own, Read, Stage, waves
+from distgraph.sampling.stages import (
+    Along,
+    AttributeMean,
+    Attributes,
+    BatchMean,
+    Own,
+    Read,
+    Stage,
+    waves,
+)
 
 
 @dataclass
@@ -55,7 +66,7 @@ def plan_batch(
         for stage in wave:
             for read in stage.reads:
                 match read:
-                    case Attributes():
+                    case Attributes() | AttributeMean():
                         plan.attributes[read] = fetched[read]
                     case Along(source=source):
                         plan.offsets[read], (wanted[source][read],) = fetched[read]
@@ -69,21 +80,32 @@ def plan_batch(
 def fetch_reads(
     client: ShardClient, stages: Mapping[Stage, Nodes], fanout: int, walks: int, key: int
 ) -> dict[Read, Reply]:
-    """The features and neighbours that stages read, with one request a shard for all.
+    """The features and neighbours that stages read, with one request a shard a round.
 
     A read along one step takes `fanout` neighbours; along several, the ends of `walks` walks.
     """
     requests: dict[Read, Request] = {}
-    reached: dict[Read, Ragged] = {}
+    reached: dict[Read, Reply] = {}
     for stage, nodes in stages.items():
         for read in stage.reads:
             if isinstance(read, Attributes):
                 requests[read] = Request(Features(stage.node_type), nodes)
-            elif isinstance(read, Along):
+            elif isinstance(read, Along | AttributeMean):
                 read_key = derive_key(key, stage.name, *read.path)
                 if len(read.path) == 1:
                     requests[read] = Request(Neighbours(read.path[0], fanout, read_key), nodes)
                 else:
                     reached[read] = reach(client, nodes, read.path, walks, read_key)
-    replies = client.ask_all(list(requests.values()))
-    return {**reached, **dict(zip(requests, replies, strict=True))}
+    replies = reached | _ask(client, requests)
+    means: dict[Read, Request] = {}
+    for read, reply in replies.items():
+        if isinstance(read, AttributeMean):
+            offsets, (neighbours,) = reply
+            groups = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+            query = FeatureMeans(read.path[0].end, len(offsets) - 1)
+            means[read] = Request(query, neighbours, groups)
+    return replies | _ask(client, means)
+
+
+def _ask(client: ShardClient, requests: Mapping[Read, Request]) -> dict[Read, Reply]:
+    return dict(zip(requests, client.ask_all(list(requests.values())), strict=True))

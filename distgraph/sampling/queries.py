@@ -4,15 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgraph.arrays import Array, Floats, Nodes
-from distgraph.jit import kernel, prefetch_row
+from distgraph.arrays import Array, Nodes
 from distgraph.sampling.hiding import without_hidden
 from distgraph.sampling.neighbours import ALL, sample_neighbours
-from distgraph.sampling.ragged import AHEAD, Ragged, locate_rows
+from distgraph.sampling.ragged import Ragged, locate_rows
 from distgraph.sampling.shard import LocalShard, Part
 from distgraph.schema.graph import Step
-from distgraph.store import layout
-from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 
 @dataclass(frozen=True)
@@ -53,35 +50,3 @@ class NeighbourAt(StepQuery):
     def answer(self, shard: LocalShard, part: Part) -> Nodes:
         offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
         return neighbours[offsets[part.rows] + np.asarray(part.extra)]
-
-
-@dataclass(frozen=True)
-class Features:
-    """The nodes' features, scaled as models read them."""
-
-    node_type: str
-
-    def answer(self, shard: LocalShard, part: Part) -> Ragged | Floats:
-        stored, rows = shard.features(self.node_type), part.rows
-        scaling = layout.feature_scaling(shard.store.kind[self.node_type])
-        shift, scale = (shard.store.array(scaling, column) for column in ("shift", "scale"))
-        if isinstance(stored, Ragged):
-            offsets, (columns, values) = stored.take(rows)
-            return Ragged(offsets, (columns, values * scale[columns]))
-        scaled = np.empty((len(rows), len(scale)), np.float32)
-        in_parts(
-            lambda a, b: _gather_scaled(stored, rows[a:b], shift, scale, scaled[a:b]),
-            len(rows),
-            VECTORS_PER_THREAD,
-        )
-        return scaled
-
-
-@kernel
-def _gather_scaled(stored: Floats, rows: Nodes, shift: Floats, scale: Floats, out: Floats) -> None:
-    size, width = out.shape
-    for i in range(size):
-        prefetch_row(stored, rows[min(i + AHEAD // 4, size - 1)])
-        row = np.uint64(rows[i])
-        for column in range(width):
-            out[i, column] = (stored[row, column] - shift[column]) * scale[column]

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from distgraph.arrays import Array, Nodes
-from distgraph.sampling.ragged import Ragged, concatenate, running_sums
+from distgraph.sampling.ragged import Ragged, running_sums
 from distgraph.sampling.view import Hidden, View
 from distgraph.sampling.view_lists import Stored, derive_lists, is_as_stored
 from distgraph.schema.graph import Step
 from distgraph.store import layout
-from distgraph.store.buffers import read_only
 from distgraph.store.reader import Store
 
-Reply = Ragged | Array
-"""One row for each node asked about, in the same order."""
+Reply = Any
+"""An array or Ragged with a row for each node asked about, unless the query has a `merge`."""
 
 
 class Part(NamedTuple):
@@ -65,19 +64,17 @@ class LocalShard:
     def _adjacency(self, view: View, step: Step) -> Ragged:
         """Rows of ascending neighbours, and their weights where the relation has any."""
         if is_as_stored(self.store, view, step):
-            offsets, neighbours, _, weights = self._stored(step)
+            offsets, neighbours, _, weights = self.stored(step)
             return Ragged(offsets, (neighbours,) if weights is None else (neighbours, weights))
         if step.reverse and step.relation in view.undirected:
             return self.adjacency(view, step.back())
-        members = self._members(step.start)
-        lists = concatenate(list(derive_lists(self.store, view, step, self._stored, members)))
-        return Ragged(read_only(lists.offsets), tuple(map(read_only, lists.columns)))
+        return derive_lists(self.store, view, step, self.stored, self._members(step.start))
 
     def _weight_sums(self, view: View, step: Step) -> Array:
         offsets, (_, weights) = self.adjacency(view, step)
         return running_sums(offsets, weights)
 
-    def _features(self, node_type: str) -> Reply:
+    def _features(self, node_type: str) -> Ragged | Array:
         """A matrix, or rows of (column, value) where the features are sparse."""
         info, array = self.store.node_info(node_type).features, self.store.array
         assert info is not None
@@ -88,7 +85,7 @@ class LocalShard:
         columns = array(f"{folder}/{layout.ENTRIES}", "column")
         return Ragged(array(f"{folder}/{layout.OFFSETS}", "offset"), (columns, values))
 
-    def _stored(self, step: Step) -> Stored:
+    def stored(self, step: Step) -> Stored:
         folder = layout.adjacency(self.number, self.store.relation[step.relation], step.reverse)
         present, entries = (
             self.store.relation_info(step.relation).columns,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from distgraph.schema.graph import Metapath
+from distgraph.schema.graph import Metapath, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,14 @@ class Along:
 
 
 @dataclass(frozen=True, eq=False)
+class AttributeMean:
+    """The mean of the dense attributes one step away, which the shards that own them compute."""
+
+    path: tuple[Step]
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
 class BatchMean:
     """The mean of an earlier stage over the batch's seeds on all workers; None at inference."""
 
@@ -70,7 +78,12 @@ class BatchMean:
 
 InputKind = Literal["attributes", "ids", "structural", "motifs"]
 Input = Attributes | Learned | Derived
-Read = Input | Own | Along | BatchMean
+Read = Input | Own | Along | AttributeMean | BatchMean
+
+
+def unchanged(_context: Any, values: Any) -> Any:
+    """The `compute` of a stage that passes on its one read. Inference need not copy it."""
+    return values
 
 
 def waves(outputs: Iterable[Stage], *, training: bool) -> list[list[Stage]]:

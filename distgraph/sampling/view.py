@@ -32,6 +32,8 @@ class View:
     inductive: frozenset[str] = frozenset()
     """Types with hidden nodes: those whose `split` is test or, without one, a drawn fraction."""
     hidden_fraction: float = 0.0
+    half: bool = False
+    """Whether features are rounded to float16, and travel so."""
 
     def group_of(self, relation: Relation) -> tuple[Relation, ...]:
         return next((group for group in self.groups if relation in group), (relation,))

@@ -3,7 +3,7 @@
 A shard holds all its nodes' edges in both directions, so this needs nothing from other shards.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,7 +15,9 @@ from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.splits import EdgeSplit
 from distgraph.sampling.view import View, key_pairs, pair_keys
 from distgraph.schema.graph import Split, Step
+from distgraph.store.buffers import read_only
 from distgraph.store.reader import Store
+from distgraph.store.spill import large_zeros
 
 ENTRIES_AT_ONCE = 1 << 21
 
@@ -47,8 +49,8 @@ def is_as_stored(store: Store, view: View, step: Step) -> bool:
 
 def derive_lists(
     store: Store, view: View, step: Step, stored: Callable[[Step], Stored], members: Nodes
-) -> Iterator[Ragged]:
-    """Ascending neighbours and, where the relation has them, weights, for runs of rows."""
+) -> Ragged:
+    """Ascending neighbours and, where the relation has them, weights."""
     sides = [step, step.back()] if step.relation in view.undirected else [step]
     # The build has already marked the echoes within a relation whose table gives the split.
     others = [
@@ -73,6 +75,12 @@ def derive_lists(
         )
 
     total = sum(stored(side).offsets for side in (*sides, *others))
+    most = sum(len(stored(side).neighbours) for side in sides)
+    kinds = [np.int32] if stored(step).weights is None else [np.int32, np.float32]
+    offsets, columns = (
+        np.zeros(len(members) + 1, np.int64),
+        [large_zeros((most,), k) for k in kinds],
+    )
     cuts = np.flatnonzero(np.diff(total // ENTRIES_AT_ONCE))
     for first, last in pairwise([0, *cuts[cuts > 0].tolist(), len(members)]):
         found = Entries(
@@ -89,10 +97,11 @@ def derive_lists(
         if len(sides) > 1:
             keys, weights = _merge_directions(keys, weights)
         rows, neighbours = key_pairs(keys)
-        offsets = offsets_from(np.bincount(rows - first, minlength=last - first))
-        yield Ragged(
-            offsets, (neighbours,) if stored(step).weights is None else (neighbours, weights)
-        )
+        counts = np.bincount(rows - first, minlength=last - first)
+        offsets[first : last + 1] = offsets[first] + offsets_from(counts)
+        for column, values in zip(columns, (neighbours, weights), strict=False):
+            column[offsets[first] : offsets[last]] = values
+    return Ragged(read_only(offsets), tuple(read_only(c[: offsets[-1]]) for c in columns))
 
 
 def _is_split(store: Store, view: View, step: Step) -> bool:

@@ -17,6 +17,9 @@ from distgraph.sampling.view import Hidden
 from distgraph.schema.graph import Relation
 from distgraph.settings import Seed, Settings
 
+MOST_VALIDATED = 100_000
+"""The examples scored after each epoch are about this many at most, and always the same."""
+
 Embeddings = Mapping[str, torch.Tensor]
 """By node type, a row for each of a batch's seeds; by stage name, the rows of its lookups."""
 Scores = dict[str, float]
@@ -63,10 +66,7 @@ class Task(nn.Module):
     batches_repeat: ClassVar[bool] = False
     """Whether the same examples always make the same batch, whatever the key."""
 
-    node_types: list[str]
-    """The types that the model must embed."""
     train_size: int
-    valid_size: int
 
     def __init__(self, settings: Any, client: ShardClient, group: Group) -> None:
         super().__init__()
@@ -76,10 +76,20 @@ class Task(nn.Module):
         """The client shows the training graph."""
         self.final_client = client
         """The graph from which the final embeddings are made."""
+        self.node_types = self.embedded_types(settings, client)
         self.stages: list[Stage] = []
         self.unseen_rate = 0.0
         """The share of nodes whose identity each step hides, as it will be for new nodes."""
         self.notes: list[str] = []
+
+    @classmethod
+    def embedded_types(cls, settings: Any, client: ShardClient) -> list[str]:
+        """The types that the model must embed. It may look at the manifest only."""
+        raise NotImplementedError
+
+    @property
+    def valid_size(self) -> int:
+        raise NotImplementedError
 
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         """Make the weights for embeddings that are [n, relations, width], or else [n, width]."""
@@ -94,6 +104,10 @@ class Task(nn.Module):
 
     def valid_batch(self, examples: Array) -> Batch:
         raise NotImplementedError
+
+    def nearby_share(self, node_type: str, nodes: Nodes) -> Array:
+        """The positions of this worker's share, on its own machine's shards as far as they go."""
+        return self.group.share(self.client.by_shard(node_type, nodes))
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         raise NotImplementedError

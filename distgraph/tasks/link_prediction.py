@@ -17,7 +17,7 @@ from distgraph.schema.graph import Relation, Step
 from distgraph.tasks.base import Batch, Embeddings, Losses
 from distgraph.tasks.links.pairs import Pairs, is_known, split_by_size
 from distgraph.tasks.links.protocol import Few, LinkSettings
-from distgraph.tasks.links.scorers import Similarity
+from distgraph.tasks.links.scorers import PlainScorer, Similarity
 from distgraph.tasks.links.task import LinkTask
 
 HIDDEN_AT_ONCE = 0.1
@@ -40,16 +40,17 @@ class LinkPrediction(LinkTask):
     def __init__(self, settings: LinkPredictionSettings, client: ShardClient, group: Group) -> None:
         super().__init__(settings, client, group)
         # An example is an entry of a neighbour list, found from these without listing the edges.
-        self._offsets = [offsets_from(self.degrees[Step(relation)]) for relation in self.targets]
+        self._offsets = [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
         self._sizes = [int(offsets[-1]) for offsets in self._offsets]
-        self.train_size = sum(self._sizes)
+        self.count_examples(self._sizes)
 
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         settings = self.settings
-        self.make_scorer(settings.similarity, width, relations, features=settings.pair_features)
+        plain = PlainScorer(settings.similarity, self.targets, width, relations)
+        self.make_scorer(plain, features=settings.pair_features)
         if settings.loss == "contrastive":
             # This loss ignores the offset, and Adam would make full steps of rounding errors.
-            self.plain.offset.requires_grad_(False)
+            plain.offset.requires_grad_(False)
 
     def default_batch_size(self, *, whole: bool) -> int:
         # An undirected edge is two examples, and either hides it.
@@ -65,20 +66,14 @@ class LinkPrediction(LinkTask):
             src = (np.searchsorted(offsets, entry, side="right") - 1).astype(np.int32)
             dst = self.client.ask(NeighbourAt(Step(relation)), src, entry - offsets[src])
             edges[relation] = src, dst
-            mine = self.group.share(np.arange(len(entry)))
-            kept_apart = pair_uniforms(derive_key("scorer"), src[mine], dst[mine]) < FOR_THE_SCORER
-            for for_scorer in (False, True) if self.feature_scorers else (False,):
-                part = mine[kept_apart == for_scorer] if self.feature_scorers else mine
-                pairs.append(
-                    self._with_negatives(
-                        relation,
-                        src[part],
-                        dst[part],
-                        entry[part],
-                        key,
-                        logistic=self._is_logistic(for_scorer=for_scorer),
-                    )
-                )
+            mine = self.nearby_share(relation.src, src)
+            parts = {False: mine}
+            if self.scorer.has_features:
+                apart = pair_uniforms(derive_key("scorer"), src[mine], dst[mine]) < FOR_THE_SCORER
+                parts = {False: mine[~apart], True: mine[apart]}
+            for for_scorer, part in parts.items():
+                own = Pairs(relation, src[part], dst[part], np.ones(len(part), np.bool_))
+                pairs.append(self._with_negatives(own, entry[part], key, for_scorer=for_scorer))
                 described.append(for_scorer)
         return self.pair_batch(self.client.hiding(hide(self.client.view, edges)), pairs, described)
 
@@ -100,15 +95,14 @@ class LinkPrediction(LinkTask):
         """Always for the feature scorer, whose scores are compared across sources too."""
         return for_scorer or self.settings.loss == "logistic"
 
-    def _with_negatives(
-        self, relation: Relation, src: Nodes, dst: Nodes, entry: Array, key: int, *, logistic: bool
-    ) -> Pairs:
+    def _with_negatives(self, edges: Pairs, entry: Array, key: int, *, for_scorer: bool) -> Pairs:
         """Each edge, then its negatives. For a logistic loss, every other one has a new src too."""
+        relation, src, dst = edges.relation, edges.src, edges.dst
         columns = 1 + self.settings.negatives
         counters = entry[:, None] * columns + np.arange(columns)
         sources = self.negatives.draw(relation.src, derive_key(key, relation, "src"), counters)
         targets = self.negatives.draw(relation.dst, derive_key(key, relation, "dst"), counters)
-        sources[:, 1 :: 2 if logistic else 1] = src[:, None]
+        sources[:, 1 :: 2 if self._is_logistic(for_scorer=for_scorer) else 1] = src[:, None]
         sources[:, 0], targets[:, 0] = src, dst
         exists = is_known(self.client, relation, sources.ravel(), targets.ravel())
         return Pairs(relation, sources.ravel(), targets.ravel(), exists)

@@ -19,7 +19,16 @@ from distgraph.sampling.keys import keyed_subset
 from distgraph.schema.graph import Relation
 from distgraph.settings import Rate
 from distgraph.store.buffers import to_arrow
-from distgraph.tasks.base import Batch, Embeddings, Losses, Predict, Scores, Task, TaskSettings
+from distgraph.tasks.base import (
+    MOST_VALIDATED,
+    Batch,
+    Embeddings,
+    Losses,
+    Predict,
+    Scores,
+    Task,
+    TaskSettings,
+)
 from distgraph.tasks.classes.labels import labelled_type, read_labels
 from distgraph.tasks.classes.metrics import f1_scores
 
@@ -51,8 +60,16 @@ class NodeClassification(Task):
                 "task.valid_fraction and task.test_fraction leave nothing to train on. Lower them."
             )
         self.labels = read_labels(client.store, self.target, settings.split_seed, *fractions)
-        self.node_types = [self.target]
-        self.train_size, self.valid_size = len(self.labels.train), len(self.labels.valid)
+        self.train_size = len(self.labels.train)
+        self._valid = keyed_subset(self.labels.valid, MOST_VALIDATED, "valid")
+
+    @classmethod
+    def embedded_types(cls, settings: NodeClassificationSettings, client: ShardClient) -> list[str]:
+        return [labelled_type(client.store, settings.target)]
+
+    @property
+    def valid_size(self) -> int:
+        return len(self._valid)
 
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         classes = nn.Linear(width * max(1, len(relations)), len(self.labels.classes))
@@ -65,7 +82,7 @@ class NodeClassification(Task):
         return self._batch(self.labels.train[examples])
 
     def valid_batch(self, examples: Array) -> Batch:
-        return self._batch(self.labels.valid[examples])
+        return self._batch(self._valid[examples])
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         logits = self.head(embeddings[self.target])
@@ -102,9 +119,7 @@ class NodeClassification(Task):
         return metrics
 
     def _batch(self, nodes: Nodes) -> Batch:
-        # In shard order, so that each worker's share lies on few shards.
-        by_shard = np.argsort(self.client.owners(self.target, nodes), kind="stable")
-        seeds = self.group.share(nodes[by_shard])
+        seeds = nodes[self.nearby_share(self.target, nodes)]
         targets = torch.from_numpy(self.labels.codes[seeds].astype(np.int64))
         return Batch({self.target: seeds}, len(seeds), targets)
 

@@ -5,7 +5,7 @@ An example is one walk. It is drawn when its batch is, so pairs are never listed
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from distgraph.nn.group import Group
 from distgraph.nn.pairs import pair_dots
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
-from distgraph.sampling.stages import Learned, Stage
+from distgraph.sampling.stages import Learned, Stage, unchanged
 from distgraph.sampling.walks import Bias, random_walks
 from distgraph.schema.graph import Metapath, Relation, Step
 from distgraph.schema.metapaths import parse_metapath
@@ -26,6 +26,7 @@ from distgraph.settings import Positive
 from distgraph.tasks.base import Batch, Embeddings, Losses
 from distgraph.tasks.links.pairs import split_by_size
 from distgraph.tasks.links.protocol import Few, LinkSettings
+from distgraph.tasks.links.scorers import PlainScorer
 from distgraph.tasks.links.seeds import gather_seeds
 from distgraph.tasks.links.task import LinkTask
 
@@ -69,21 +70,22 @@ class SkipGram(LinkTask):
             Bias(settings.p, settings.q, settings.weighted),
         )
         self._bias.check(client.store, self._paths)
-        self.node_types = sorted(
-            {*self.node_types, *(s.start for path in self._paths for s in path)}
-        )
         self._starts = [
             np.flatnonzero(self.client.degrees(path[0])).astype(np.int32) for path in self._paths
         ]
         self._sizes = [len(starts) * settings.walks_per_node for starts in self._starts]
-        self.train_size = sum(self._sizes)
-        if not self.train_size:
-            raise InputError("No walk can start along task.metapaths. Choose relations with edges.")
+        self.count_examples(self._sizes)
+
+    @classmethod
+    def embedded_types(cls, settings: Any, client: ShardClient) -> list[str]:
+        paths = (parse_metapath(text, client.schema) for text in settings.metapaths)
+        walked = {step.start for path in paths for step in path}
+        return sorted({*super().embedded_types(settings, client), *walked})
 
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
-        self.make_scorer("cosine", width, relations, features=False)
+        self.make_scorer(PlainScorer("cosine", self.targets, width, relations), features=False)
         self.stages = [
-            Stage(f"context/{kind}", kind, (Learned(width, 0.0),), lambda _, rows: rows)
+            Stage(f"context/{kind}", kind, (Learned(width, 0.0),), unchanged)
             for kind in self.node_types
         ]
 
@@ -92,7 +94,7 @@ class SkipGram(LinkTask):
         return max(1, (WHOLE_PAIRS if whole else SAMPLED_PAIRS) // pairs)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
-        walks = split_by_size(self.group.share(examples), self._sizes)
+        walks = split_by_size(examples, self._sizes)
         windows = [
             window
             for path, starts, numbers in zip(self._paths, self._starts, walks, strict=True)
@@ -105,7 +107,7 @@ class SkipGram(LinkTask):
             self.client, self.node_types, [(w.context_type, w.contexts) for w in windows]
         )
         rows = [
-            self.plain.rows(slots, w.step.relation)
+            self.scorer.plain.rows(slots, w.step.relation)
             for w, slots in zip(windows, centres.slots, strict=True)
         ]
         targets = np.concatenate(rows), np.concatenate(contexts.slots)
@@ -144,6 +146,7 @@ class SkipGram(LinkTask):
 
     def _windows(self, path: Metapath, starts: Nodes, numbers: Array, key: int) -> Iterator[Window]:
         settings, period = self.settings, len(path)
+        numbers = numbers[self.nearby_share(path[0].start, starts[numbers % max(1, len(starts))])]
         repetitions, positions = np.divmod(numbers, max(1, len(starts)))
         walks = random_walks(
             self.client, starts[positions], path, settings.walk_steps, key, self._bias, repetitions

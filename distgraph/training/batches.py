@@ -1,6 +1,5 @@
 """The order of examples, and each batch with everything sampled for it."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ class Prepared(NamedTuple):
 class Batches:
     def __init__(self, model: Model, task: Task, schedule: Schedule) -> None:
         self._model, self._task, self._schedule = model, task, schedule
-        self.per_epoch = math.ceil(task.train_size / schedule.batch_size)
+        self.per_epoch = schedule.steps_per_epoch
         self._unchanging: dict[str, Prepared] = {}
         self._small = fits_whole(model.training_stages(), task.client.store)
         remote = not all(isinstance(shard, LocalShard) for shard in task.client.shards)
@@ -38,7 +37,11 @@ class Batches:
     def training(self, epoch: int, first: int) -> Iterator[Prepared]:
         """The epoch's batches, from number `first` on."""
         schedule, task = self._schedule, self._task
-        if self.per_epoch == 1 and schedule.fanout == "all" and task.batches_repeat:
+        if (
+            schedule.batch_size >= task.train_size
+            and schedule.fanout == "all"
+            and task.batches_repeat
+        ):
             if "train" not in self._unchanging:
                 self._unchanging["train"] = self._train_batch(0)
             return iter([self._unchanging["train"]][first:])

@@ -1,6 +1,7 @@
 """The training loop, for every model, task and layout."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -28,8 +29,10 @@ class Loop:
     def run(self) -> None:
         """Train until the epochs or the patience run out, and leave a checkpoint. Collective."""
         while not self._finished():
+            traffic, first = self._learner.group.traffic, self._state.position.step
+            before = traffic.totals()
             self._train_epoch()
-            self._end_epoch()
+            self._end_epoch(self._per_step(traffic.totals() - before, first))
             self._checkpoint_if_due()
         self._checkpoint()
 
@@ -62,7 +65,12 @@ class Loop:
                 self._checkpoint_if_due()
             started = time.perf_counter()
 
-    def _end_epoch(self) -> None:
+    def _per_step(self, own: Counter[str], first: int) -> dict[str, float]:
+        """All workers' traffic, as a mean over the steps since `first`."""
+        totals = sum(self._learner.group.gather(own), Counter[str]())
+        return {name: n / (self._state.position.step - first) for name, n in sorted(totals.items())}
+
+    def _end_epoch(self, traffic: dict[str, float]) -> None:
         position = self._state.position
         scores: dict[str, float] = {}
         epoch = len(position.history) + 1
@@ -81,6 +89,7 @@ class Loop:
                 "seconds": position.seconds,
                 "terms": terms,
                 "valid": scores,
+                **({"traffic": traffic} if traffic else {}),
             }
         )
         position.loss_sums, position.examples, position.seconds = {}, 0, 0.0

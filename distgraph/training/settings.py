@@ -8,12 +8,13 @@ import msgspec
 
 from distgraph.models.base import Model
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.stages import Along, Attributes, Stage, waves
+from distgraph.sampling.stages import Along, AttributeMean, Attributes, Stage, waves
 from distgraph.schema.graph import Metapath
 from distgraph.settings import Count, Positive, Seed, Settings, Weight
 from distgraph.store.reader import Store
 from distgraph.tasks.base import Task
 
+MOST_STEPS = 2**31 - 1
 WHOLE_ROWS = 500_000
 WHOLE_EDGES = 60_000_000
 WHOLE_FEATURES = 200_000_000
@@ -24,6 +25,7 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     epochs: Count | None = None
     patience: Count | None = None
     batch_size: Count | None = None
+    steps_per_epoch: Count | None = None
     fanout: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | Literal["all"] | None = None
     learning_rate: Positive | None = None
     table_learning_rate: Positive | None = None
@@ -40,6 +42,7 @@ MAY_CHANGE_ON_RESUME = {
     "protocols",
     "top_k",
     "ranked_nodes",
+    "evaluated_edges",
 }
 
 
@@ -49,6 +52,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     epochs: int
     patience: int
     batch_size: int
+    steps_per_epoch: int
     fanout: int | Literal["all"]
     learning_rate: float
     table_learning_rate: float
@@ -67,13 +71,14 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
     examples, store = task.train_size, task.client.store
     whole = given.fanout in (None, "all") and fits_whole(model.training_stages(), store)
     batch_size = given.batch_size or task.default_batch_size(whole=whole)
-    steps = math.ceil(examples / batch_size)
+    steps = min(math.ceil(examples / batch_size), given.steps_per_epoch or MOST_STEPS)
     rate = given.learning_rate or task.learning_rate
     return Schedule(
         # The more steps an epoch has, the fewer epochs it takes to converge or to show a stall.
         epochs=given.epochs or min(300, max(10, 10_000 // steps)),
         patience=given.patience or max(3, math.ceil(30 / math.sqrt(steps))),
         batch_size=batch_size,
+        steps_per_epoch=steps,
         fanout=given.fanout or ("all" if whole else 10),
         learning_rate=rate,
         table_learning_rate=given.table_learning_rate or rate * task.table_pace,
@@ -90,7 +95,7 @@ def fits_whole(outputs: Sequence[Stage], store: Store) -> bool:
         info = store.node_info(stage.node_type)
         rows += info.count
         for read in stage.reads:
-            if isinstance(read, Along):
+            if isinstance(read, Along | AttributeMean):
                 edges += _most_pairs(read.path, store)
             elif isinstance(read, Attributes) and info.features and not info.features.sparse:
                 features += info.count * read.width

@@ -3,9 +3,9 @@
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from distgraph.arrays import Array
+from distgraph.store.spill import large_zeros
 from distgraph.training.learner import Learner
 
 
@@ -30,7 +30,7 @@ class State:
         self.group, self.tables = learner.group, learner.tables
         self._weights = learner.objective.state_dict()
         self._best_weights = {name: weight.clone() for name, weight in self._weights.items()}
-        self._best_rows = {name: np.zeros_like(t.weights) for name, t in self.tables.items()}
+        self._best_rows = {name: large_zeros(t.weights.shape) for name, t in self.tables.items()}
         parts = {"weights": self._weights, "best": self._best_weights, "adam": learner.adam.state}
         self.dense = {f"{part}/{name}": t for part in parts for name, t in parts[part].items()}
         """The same on every worker."""
@@ -53,5 +53,6 @@ class State:
                 weight.copy_(self._best_weights[name])
             for name, table in self.tables.items():
                 table.weights = self._best_rows[name]
+        self._best_rows.clear()
         for table in self.tables.values():
             table.moments = table.moments[:0].copy()

@@ -9,8 +9,8 @@ from sklearn.linear_model import RidgeClassifier
 
 from distgraph.arrays import Array, Nodes, chunks
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.features import Features
 from distgraph.sampling.keys import derive_key, keyed_subset
-from distgraph.sampling.queries import Features
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.walks import random_walks
 from distgraph.schema.views import default_views
@@ -37,7 +37,7 @@ def baseline_predictions(client: ShardClient, labels: Labels) -> dict[str, Array
     if info := client.store.node_info(labels.node_type).features:
 
         def features(nodes: Nodes) -> Any:
-            rows = client.ask(Features(labels.node_type), nodes)
+            rows = client.viewing(half=False).ask(Features(labels.node_type), nodes)
             if isinstance(rows, Ragged):
                 return csr_array((*rows.columns[::-1], rows.offsets), (len(nodes), info.width))
             return rows

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes
+from distgraph.arrays import Array, Nodes, chunks
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key, uniforms
 from distgraph.sampling.negatives import Negatives
@@ -16,6 +16,8 @@ from distgraph.sampling.view import key_pairs, pair_keys
 from distgraph.schema.graph import Relation, Split, Step
 from distgraph.store import layout
 
+Role = Literal["valid", "test"]
+ROWS_AT_ONCE = 1 << 22
 ATTEMPTS = 100
 """To draw a non-edge. In a nearly complete graph some are not found, and are left out."""
 
@@ -33,11 +35,10 @@ class Pairs:
     def __getitem__(self, index: Array | slice) -> "Pairs":
         return Pairs(self.relation, self.src[index], self.dst[index], self.exists[index])
 
-    def __add__(self, other: "Pairs") -> "Pairs":
-        columns = zip(
-            (self.src, self.dst, self.exists), (other.src, other.dst, other.exists), strict=True
-        )
-        return Pairs(self.relation, *map(np.concatenate, columns))
+
+def joined(parts: Sequence[Pairs]) -> Pairs:
+    columns = zip(*((part.src, part.dst, part.exists) for part in parts), strict=True)
+    return Pairs(parts[0].relation, *map(np.concatenate, columns))
 
 
 def split_by_size(positions: Array, sizes: Sequence[int]) -> Iterator[Array]:
@@ -50,13 +51,31 @@ def split_by_size(positions: Array, sizes: Sequence[int]) -> Iterator[Array]:
 
 
 def held_out(
-    client: ShardClient, relation: Relation, role: Literal["valid", "test"], negatives: int
+    client: ShardClient, relation: Relation, role: Role, negatives: int, most: int
 ) -> Pairs:
-    """The role's edges, with the table's non-edges or else `negatives` drawn for each."""
-    pairs = (_drawn if relation in client.view.drawn else _given)(client, relation, role)
+    """The role's edges, with the table's non-edges or else `negatives` drawn for each.
+
+    If there are more than about `most`, only those of a keyed share of the sources are taken.
+    """
+    share, key = evaluated_share(client, relation, role, most), derive_key("evaluated")
+    pieces = (_drawn if relation in client.view.drawn else _given)(client, relation, role)
+    pairs = joined([piece[uniforms(key, piece.src) < share] for piece in pieces])
     if pairs.exists.all():
-        pairs += _non_edges(client, pairs[np.repeat(np.arange(len(pairs)), negatives)], role)
+        repeated = pairs[np.repeat(np.arange(len(pairs)), negatives)]
+        pairs = joined([pairs, _non_edges(client, repeated, role)])
     return pairs
+
+
+def evaluated_share(client: ShardClient, relation: Relation, role: Role, most: int) -> float:
+    view, count = client.view, client.store.relation_info(relation).count
+    if relation not in view.drawn:
+        expected = sum(float(piece.exists.sum()) for piece in _given(client, relation, role))
+    elif view.inductive and role == "test":
+        expected = count * view.hidden_fraction
+    else:
+        low, high = view.valid if role == "valid" else view.test
+        expected = count * (high - low)
+    return min(1.0, most / max(1.0, expected))
 
 
 def known_steps(relation: Relation) -> list[Step]:
@@ -69,25 +88,24 @@ def is_known(client: ShardClient, relation: Relation, src: Nodes, dst: Nodes) ->
     return np.any([client.ask(Linked(step), src, dst) for step in steps], axis=0)
 
 
-def _given(client: ShardClient, relation: Relation, role: str) -> Pairs:
-    store, file = client.store, layout.held_out(client.store.relation[relation])
-    src, dst, exists = (store.array(file, column) for column in ("src", "dst", "exists"))
-    return Pairs(relation, src, dst, exists)[store.array(file, "split") == Split[role.upper()]]
+def _given(client: ShardClient, relation: Relation, role: Role) -> Iterator[Pairs]:
+    file = layout.held_out(client.store.relation[relation])
+    columns = (client.store.array(file, name) for name in ("src", "dst", "exists", "split"))
+    for src, dst, exists, split in zip(*(chunks(c, ROWS_AT_ONCE) for c in columns), strict=True):
+        yield Pairs(relation, src, dst, exists)[split == Split[role.upper()]]
 
 
-def _drawn(client: ShardClient, relation: Relation, role: str) -> Pairs:
-    keys = []
+def _drawn(client: ShardClient, relation: Relation, role: Role) -> Iterator[Pairs]:
     for src, dst in client.viewing(edges=role).edges(Step(relation)):
         once = (src <= dst) | (relation not in client.view.undirected)
-        keys.append(np.unique(pair_keys(src[once], dst[once])))
-    src, dst = key_pairs(np.concatenate(keys))
-    return Pairs(relation, src, dst, np.ones(len(src), np.bool_))
+        keys = np.unique(pair_keys(src[once], dst[once]))
+        yield Pairs(relation, *key_pairs(keys), np.ones(len(keys), np.bool_))
 
 
 def _non_edges(client: ShardClient, edges: Pairs, role: str) -> Pairs:
     """Both ends are uniform, except that an edge's hidden end stays: a new node is judged
     against pairs that have a new node too."""
-    relation, everything = edges.relation, client.viewing(edges="all", undirected=frozenset())
+    relation, everything = edges.relation, client.as_stored()
     ends, nodes = [edges.src.copy(), edges.dst.copy()], Negatives(client)
     kinds = relation.src, relation.dst
     stays = [

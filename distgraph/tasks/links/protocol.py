@@ -30,6 +30,7 @@ class LinkSettings(TaskSettings, frozen=True, kw_only=True):
     keep_echoes: bool = False
     negative_distribution: Literal["uniform", "log-uniform"] = "uniform"
     eval_negatives: Few = 1
+    evaluated_edges: Annotated[int, msgspec.Meta(ge=1)] = 2_000_000
     top_k: Count = 10
     ranked_nodes: Annotated[int, msgspec.Meta(ge=0)] | Literal["all"] | None = None
 
@@ -109,7 +110,7 @@ def _groups(
 def _digest(client: ShardClient, relation: Relation) -> int:
     """Of the relation's pairs, whatever their direction and order."""
     step, total = Step(relation, reverse=relation.src > relation.dst), 0
-    for a, b in client.viewing(edges="all", undirected=frozenset()).edges(step):
+    for a, b in client.as_stored().edges(step):
         if relation.src == relation.dst:
             a, b = np.minimum(a, b), np.maximum(a, b)
         total += int(draws(0, pair_keys(a, b)).sum())

@@ -41,18 +41,17 @@ class PlainScorer(nn.Module):
             nn.Parameter(torch.ones(len(targets), width)) if similarity == "distmult" else None
         )
 
-    def vectors(self, embeddings: torch.Tensor) -> torch.Tensor:
-        """A matrix, with the rows that `rows` picks."""
-        flat = embeddings.flatten(0, -2)
-        return normalize(flat, eps=1e-6) if self.similarity == "cosine" else flat
-
     def rows(self, slots: Array, relation: Relation) -> Array:
+        """Where the nodes' vectors for the relation are, once embeddings are a matrix."""
         return slots.astype(np.int64) * max(1, len(self._slice)) + self._slice.get(relation, 0)
 
     def forward(
-        self, vectors: torch.Tensor, pairs: Sequence[tuple[Relation, Array, Array]]
+        self, embeddings: torch.Tensor, pairs: Sequence[tuple[Relation, Array, Array]]
     ) -> list[torch.Tensor]:
         """Logits for each relation's (src, dst) slots."""
+        vectors = embeddings.flatten(0, -2)
+        if self.similarity == "cosine":
+            vectors = normalize(vectors, eps=1e-6)
         if self.diagonal is not None:
             return [
                 pair_dots(
@@ -93,6 +92,24 @@ class FeatureScorer(nn.Module):
         inputs = torch.cat([plain.asinh()[:, None] / 2, features.to(plain)], dim=1)
         hidden = torch.addmm(self.bias, inputs, self.hidden).relu_()
         return hidden @ self.output + inputs @ self.direct + self.offset
+
+
+class LinkScorer(nn.Module):
+    """The plain scorer and, given each target's number of link steps, a feature scorer on top."""
+
+    def __init__(self, plain: PlainScorer, link_steps: Sequence[int]) -> None:
+        super().__init__()
+        self.plain, self.has_features = plain, bool(link_steps)
+        self.by_relation = nn.ModuleList(map(FeatureScorer, link_steps))
+        self.name = plain.similarity + "+pair-features" * self.has_features
+
+    def final(
+        self, relation: Relation, plain: torch.Tensor, features: torch.Tensor | None
+    ) -> torch.Tensor:
+        if features is None:
+            return plain
+        # Detached, so that embeddings learn to stand alone rather than to patch the counts.
+        return self.by_relation[self.plain.number[relation]](plain.detach(), features)
 
 
 def pair_features(counts: PairCounts) -> torch.Tensor:
