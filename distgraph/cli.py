@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,19 +25,34 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Config values, as in train.epochs=20."),
 ]
+ConfigFile = Annotated[str, typer.Argument(help="YAML file that describes the run.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tables = Annotated[str, typer.Argument(help="Folder or URL that holds nodes/ and edges/.")]
 StoreFolder = Annotated[str, typer.Argument(help="Folder or URL of the built graph.")]
 
 
 @app.command()
-def train(
-    config: Annotated[str, typer.Argument(help="YAML file that describes the run.")],
-    overrides: Overrides = None,
-) -> None:
+def train(config: ConfigFile, overrides: Overrides = None) -> None:
     """Build the graph, train or resume, evaluate and export."""
     from distgraph.config import load_config
 
     _train(load_config(config, overrides or ()))
+
+
+@app.command()
+def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Check tables and config, and estimate disk, memory and traffic."""
+    from distgraph import planning
+    from distgraph.config import load_config
+    from distgraph.reporting.progress import show_progress
+    from distgraph.reporting.tables import print_plan
+
+    with show_progress() as observe:
+        estimates = planning.plan(load_config(config, overrides or ()), observe)
+    if as_json:
+        print(json.dumps(estimates, indent=2))
+    else:
+        print_plan(estimates)
 
 
 @app.command()
@@ -59,11 +75,14 @@ def build(
     missing_features: Annotated[
         str, typer.Option(help="Empty or non-finite features: refuse, zero or mean.")
     ] = "refuse",
+    actors: Annotated[
+        int | None, typer.Option(min=0, help="Ray actors that share the work.")
+    ] = None,
 ) -> None:
     """Turn tables into a sharded store."""
     from distgraph.building.build import build_store
     from distgraph.building.settings import GraphSettings
-    from distgraph.reporting.events import Began
+    from distgraph.reporting.events import stages_to
     from distgraph.reporting.progress import show_progress
     from distgraph.reporting.tables import print_store
     from distgraph.settings import parse_section
@@ -71,18 +90,22 @@ def build(
     given = {"tables": tables, "store": store, "memory": memory}
     given |= {"unknown_ids": unknown_ids, "missing_features": missing_features}
     settings = parse_section(given, GraphSettings, "graph")
-    with show_progress() as observe:
-        built = build_store(
-            settings, shards, progress=lambda stage: observe(Began(stage.capitalize()))
-        )
+    with show_progress() as observe, ExitStack() as stack:
+        executor = None
+        if actors or (actors is None and "RAY_ADDRESS" in os.environ):
+            from distgraph.config import ClusterSettings
+            from distgraph.distributed.build import shared_build
+            from distgraph.distributed.cluster import connected
+
+            cluster = ClusterSettings(workers=actors or 1)
+            stack.enter_context(connected(cluster))
+            executor = stack.enter_context(shared_build(settings, actors, cluster.wait_seconds))
+        built = build_store(settings, shards, progress=stages_to(observe), executor=executor)
     print_store(built.manifest)
 
 
 @app.command()
-def info(
-    store: StoreFolder,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+def info(store: StoreFolder, as_json: AsJson = False) -> None:
     """Describe a store."""
     from distgraph.files import Place
     from distgraph.reporting.tables import describe_store, print_store

@@ -87,8 +87,11 @@ class Place:
         self.fs.makedirs(target.parent.path, exist_ok=True)
         if self.is_local:
             Path(self.path).replace(target.path)
-        else:
-            self.fs.mv(self.path, target.path, recursive=True)
+            return
+        # File by file: mv() would expand *, ? and [, and some servers refuse to copy a folder.
+        for path in self.fs.find(self.path):
+            self.fs.cp_file(path, target.path + path.removeprefix(self.path))
+            self.fs.rm_file(path)
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):

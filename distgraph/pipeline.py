@@ -16,7 +16,7 @@ from distgraph.inference.derived import check_derivable, derived_reads
 from distgraph.job import Job, Metrics, assemble, work
 from distgraph.nn.group import Group
 from distgraph.output import Output
-from distgraph.reporting.events import Began, Noted, Observer, ignore
+from distgraph.reporting.events import Began, Noted, Observer, ignore, stages_to
 from distgraph.sampling.client import ShardClient
 from distgraph.store.crew import Executor
 from distgraph.store.manifest import Manifest
@@ -84,7 +84,7 @@ def open_store(
             shards or 1,
             accept=accept,
             executor=executor,
-            progress=lambda stage: observe(Began(stage.capitalize())),
+            progress=stages_to(observe),
         )
     store = Store(Place.at(str(config.graph.store)))
     if shards not in (None, store.manifest.shards):

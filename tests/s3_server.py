@@ -21,7 +21,7 @@ _SERVICES = ("master", "volume", "filer", "s3")
 
 
 @contextlib.contextmanager
-def s3_server():
+def s3_server(host="127.0.0.1"):
     """Yields the environment variables through which a client reaches the server."""
     weed = shutil.which("weed") or pytest.skip("needs `weed` on PATH (conda-forge: seaweedfs)")
     pytest.importorskip("s3fs")
@@ -31,13 +31,13 @@ def s3_server():
         identity = {"name": key, "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
         identity["credentials"] = [{"accessKey": key, "secretKey": secret}]
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
-        command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+        command = [weed, "server", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}"]
         command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=30"]
         command += ["-s3", "-s3.port.iceberg=0", f"-s3.config={folder}/s3.json"]
         for service, port, grpc in zip(_SERVICES, ports[::2], ports[1::2], strict=True):
             command += [f"-{service}.port={port}", f"-{service}.port.grpc={grpc}"]
         environment = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports[-2]}",
+            "AWS_ENDPOINT_URL": f"http://{host}:{ports[-2]}",
             "AWS_ACCESS_KEY_ID": key,
             "AWS_SECRET_ACCESS_KEY": secret,
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -45,9 +45,11 @@ def s3_server():
             "AWS_DEFAULT_REGION": "us-east-1",
         }
         with Path(folder, "log").open("w") as log:
-            server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            # It would take a key in its environment for its own.
+            bare = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
+            server = subprocess.Popen(command, cwd=folder, env=bare, stdout=log, stderr=log)
         try:
-            _wait_for(ports[-2], server, Path(folder, "log"))
+            _wait_for(host, ports[-2], server, Path(folder, "log"))
             yield environment
         finally:
             server.kill()
@@ -55,9 +57,9 @@ def s3_server():
 
 
 @contextlib.contextmanager
-def s3_bucket():
+def s3_bucket(host="127.0.0.1"):
     """Starts a server and yields a bucket's URL. This process and its children use that server."""
-    with s3_server() as environment, pytest.MonkeyPatch.context() as patch:
+    with s3_server(host) as environment, pytest.MonkeyPatch.context() as patch:
         import s3fs
 
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
@@ -93,10 +95,10 @@ def _free_ports(count):
         return [listener.getsockname()[1] for listener in listeners]
 
 
-def _wait_for(port, server, log):
+def _wait_for(host, port, server, log):
     deadline = time.monotonic() + 90
     while server.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        with contextlib.suppress(OSError), socket.create_connection((host, port)):
             return
         time.sleep(0.1)
     raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")

@@ -123,7 +123,8 @@ def test_reported_figures_follow_from_the_exported_files(tmp_path):
 
 
 def test_cold_nodes_are_counted_apart_and_a_full_catalogue_has_no_non_edges(tmp_path):
-    rows = "src,dst,split\nu,fig,train\nv,pear,train\nu,pear,test\nv,plum,test\nv,fig,valid\nu,plum,train\nw,fig,test\n"
+    rows = "src,dst,split\nu,fig,train\nv,pear,train\nu,plum,train\nv,fig,valid\n"
+    rows += "u,pear,test\nv,plum,test\nw,fig,test\n"
     metrics = train(
         link_config(tmp_path / "a", {"edges/user__buys__item.csv": rows}), "train.epochs=2"
     )

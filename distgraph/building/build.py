@@ -1,7 +1,8 @@
 """Builds a store from tables, unless it is current."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
@@ -37,20 +38,14 @@ def build_store(
         progress: receives the name of each stage as it starts.
         executor: runs the build's tasks, by default in this process. It does not change the store.
     """
-    if settings.tables is None or settings.store is None:
-        raise InputError("Building a graph needs both graph.tables and graph.store. Set them.")
-    check_shards(shards)
-    tables, store = pinned(Place.at(settings.tables)), pinned(Place.at(settings.store))
+    tables, store = _places(settings, shards)
     memory = memory_budget(settings.memory)
-    _check_apart(tables, store)
-    try:
+    with _reported(tables, store):
         inputs = discover(tables)
         stamp = stamp_inputs(inputs)
-        recipe = FORMAT, RULES, stamp, shards, settings.unknown_ids, settings.missing_features
-        source = hashlib.sha256(repr(recipe).encode()).hexdigest()
-        earlier = existing_manifest(store)
-        if earlier and earlier.source == source and is_intact(store, earlier):
-            return Store(store, earlier)
+        source = _source(settings, shards, stamp)
+        if current := _current(store, source):
+            return current
 
         from distgraph.building.stages import write_build  # a current store needs no Numba
 
@@ -64,12 +59,14 @@ def build_store(
             if accept:
                 accept(manifest)
             draft.commit(manifest)
-    except storage_errors() as error:
-        raise InputError(
-            f"Cannot build {store} from {tables}: {error}. "
-            "Check the paths, their permissions or credentials, and the free disk space."
-        ) from None
     return Store(store, manifest)
+
+
+def current_store(settings: GraphSettings, shards: int) -> Store | None:
+    """The store, if `build_store` would leave it as it is."""
+    tables, store = _places(settings, shards)
+    with _reported(tables, store):
+        return _current(store, _source(settings, shards, stamp_inputs(discover(tables))))
 
 
 def check_shards(shards: int) -> None:
@@ -77,9 +74,36 @@ def check_shards(shards: int) -> None:
         raise InputError(f"A store cannot have {shards} shards. Choose from 1 to {MAX_SHARDS}.")
 
 
-def _check_apart(tables: Place, store: Place) -> None:
+def _source(settings: GraphSettings, shards: int, stamp: object) -> str:
+    recipe = FORMAT, RULES, stamp, shards, settings.unknown_ids, settings.missing_features
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()
+
+
+def _current(store: Place, source: str) -> Store | None:
+    earlier = existing_manifest(store)
+    is_current = earlier and earlier.source == source and is_intact(store, earlier)
+    return Store(store, earlier) if is_current else None
+
+
+@contextmanager
+def _reported(tables: Place, store: Place) -> Iterator[None]:
+    try:
+        yield
+    except storage_errors() as error:
+        raise InputError(
+            f"Cannot build {store} from {tables}: {error}. "
+            "Check the paths, their permissions or credentials, and the free disk space."
+        ) from None
+
+
+def _places(settings: GraphSettings, shards: int) -> tuple[Place, Place]:
+    if settings.tables is None or settings.store is None:
+        raise InputError("Building a graph needs both graph.tables and graph.store. Set them.")
+    check_shards(shards)
+    tables, store = pinned(Place.at(settings.tables)), pinned(Place.at(settings.store))
     for folder in (tables / "nodes", tables / "edges"):
         if f"{store}/".startswith(f"{folder}/"):
             raise InputError(
                 f"The store {store} would be read as a table. Put it outside {folder}."
             )
+    return tables, store

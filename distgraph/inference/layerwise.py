@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,16 @@ COPIES = 8
 WALKS_PER_FANOUT = 8
 
 
+def stage_order(outputs: list[Stage]) -> Iterator[tuple[Stage, set[Stage]]]:
+    """Each stage after its sources, with those of them that no later stage reads."""
+    order = [stage for wave in waves(outputs, training=False) for stage in wave]
+    readers = Counter(source for stage in order for source in sources(stage, training=False))
+    readers.update(outputs)
+    for stage in reversed(order):
+        readers.subtract(sources(stage, training=False))
+        yield stage, {source for source in sources(stage, training=False) if not readers[source]}
+
+
 class LayerWise:
     """Single steps read all neighbours. The far ends of a longer path can be all pairs of nodes,
     so a model that was trained on a sample of them gets a larger sample here."""
@@ -53,16 +63,11 @@ class LayerWise:
     @torch.no_grad()
     def embed(self, outputs: Mapping[str, Stage]) -> dict[str, NodeRows]:
         """Collective."""
-        order = [stage for wave in waves(outputs.values(), training=False) for stage in wave]
-        readers = Counter(source for stage in order for source in sources(stage, training=False))
-        readers.update(outputs.values())
-        for stage in reversed(order):
+        for stage, finished in stage_order(list(outputs.values())):
             count = self._client.count(stage.node_type)
             self._done[stage] = NodeRows(count, self._run(stage), self._group)
-            for source in sources(stage, training=False):
-                readers[source] -= 1
-                if not readers[source]:
-                    del self._done[source]
+            for source in finished:
+                del self._done[source]
         return {name: self._done[stage] for name, stage in outputs.items()}
 
     def _run(self, stage: Stage) -> Floats:

@@ -68,8 +68,3 @@ class Model(nn.Module):
     def training_stages(self) -> list[Stage]:
         terms = (stage for stages in self.seed_losses.values() for stage in stages.values())
         return [*self.embeddings.values(), *terms]
-
-
-def glorot(*shape: int, gain: float = 1.0) -> nn.Parameter:
-    """A weight whose last two axes are inputs and outputs."""
-    return nn.Parameter(torch.randn(shape) * gain * (2 / (shape[-2] + shape[-1])) ** 0.5)

@@ -7,11 +7,12 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.errors import InputError
-from distgraph.models.base import Model, Needs, glorot
+from distgraph.models.base import Model, Needs
 from distgraph.models.inputs import InputMap, input_reads
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.attention import attend
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, Attributes, BatchMean, Own, Stage
 from distgraph.settings import Count, Rate
 

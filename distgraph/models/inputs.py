@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 from distgraph.errors import InputError
-from distgraph.models.base import ModelSettings, Needs, glorot
+from distgraph.models.base import ModelSettings, Needs
 from distgraph.nn.context import Context
 from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.weights import glorot
 from distgraph.sampling.motifs import MOTIFS
 from distgraph.sampling.stages import Attributes, Derived, Input, Learned
 

@@ -5,9 +5,10 @@ from functools import cache
 import torch
 from torch import nn
 
-from distgraph.models.base import Layers, Model, ModelSettings, Needs, glorot
+from distgraph.models.base import Layers, Model, ModelSettings, Needs
 from distgraph.models.inputs import JoinedInputs, input_reads, narrow_inputs
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, AttributeMean, Attributes, Own, Read, Stage, unchanged
 from distgraph.schema.graph import Step
 

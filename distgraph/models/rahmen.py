@@ -10,10 +10,11 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.arrays import offsets_from
-from distgraph.models.base import Layers, Model, ModelSettings, Needs, Width, glorot
+from distgraph.models.base import Layers, Model, ModelSettings, Needs, Width
 from distgraph.models.inputs import InputMap, input_reads, narrow_inputs
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.weights import glorot
 from distgraph.sampling.motifs import MOTIFS
 from distgraph.sampling.stages import Along, Derived, Own, Stage
 from distgraph.schema.graph import Schema, Step

@@ -35,3 +35,8 @@ Observer = Callable[[Event], None]
 
 def ignore(_event: Event) -> None:
     """The observer of a run that nobody watches."""
+
+
+def stages_to(observe: Observer) -> Callable[[str], None]:
+    """For a build, which reports the names of its stages."""
+    return lambda stage: observe(Began(stage.capitalize()))

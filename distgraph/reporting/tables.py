@@ -61,6 +61,29 @@ def print_store(manifest: Manifest) -> None:
     )
 
 
+def print_plan(plan: Mapping[str, Any]) -> None:
+    def size(count: int) -> str:
+        return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
+
+    counts = ([name, f"{count:,}"] for name, count in (plan["nodes"] | plan["edges"]).items())
+    rows = [
+        [f"{kind}: {name}", size(n)]
+        for kind in ("disk", "memory")
+        for name, n in plan[kind].items()
+    ]
+    for name, amount in (plan["traffic"] or {}).items():
+        shown = size(amount) if name.endswith("_bytes") else f"{amount:,}"
+        rows.append([f"a step: {name.replace('_', ' ')}", shown])
+    notes = [f"Metapaths: {', '.join(plan['metapaths'])}"] if plan["metapaths"] else []
+    notes.append(
+        "Memory and traffic are for workers that reach every shard over the network."
+        if plan["traffic"]
+        else "Only a sample of the tables was checked. Run `distgraph build` and plan again to "
+        "check every id, and to add traffic and the memory of a batch."
+    )
+    _print(_table(["graph", "count"], counts), _table(["estimate", ""], rows), *notes)
+
+
 def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
     table = Table()
     for column, name in enumerate(header):

@@ -43,10 +43,10 @@ class Batches:
             and task.batches_repeat
         ):
             if "train" not in self._unchanging:
-                self._unchanging["train"] = self._train_batch(0)
+                self._unchanging["train"] = self.train_batch(0)
             return iter([self._unchanging["train"]][first:])
         steps = range(epoch * self.per_epoch + first, (epoch + 1) * self.per_epoch)
-        return ahead(self._train_batch, steps, self._depth)
+        return ahead(self.train_batch, steps, self._depth)
 
     def validation(self) -> Iterator[Prepared]:
         """The same samples every time, so that epochs are compared on equal terms."""
@@ -58,7 +58,7 @@ class Batches:
             self._unchanging["valid"] = self._valid_batch(examples)
         return iter([self._unchanging["valid"]])
 
-    def _train_batch(self, step: int) -> Prepared:
+    def train_batch(self, step: int) -> Prepared:
         seed, size, total = self._schedule.seed, self._schedule.batch_size, self._task.train_size
         epoch, start = step // self.per_epoch, step % self.per_epoch * size
         examples = shuffled(

@@ -13,6 +13,7 @@ def heuristic_scores(counts: PairCounts) -> dict[str, Array]:
     elsewhere, adamic_adar = counts.links.sum(axis=1, dtype=np.float64), overall[:, ADAMIC_ADAR]
     return {
         "degree": degree,
+        "popularity": overall[:, DST_DEGREE],
         "common_neighbours": overall[:, COMMON],
         "adamic_adar": adamic_adar,
         "other_relation": elsewhere,

@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn.functional import normalize
 
 from distgraph.arrays import Array
-from distgraph.models.base import glorot
 from distgraph.nn.pairs import pair_dots
+from distgraph.nn.weights import glorot
 from distgraph.sampling.pair_features import PairCounts
 from distgraph.schema.graph import Relation
 
