@@ -39,7 +39,11 @@ def count_motifs(src: Array, dst: Array, nodes: int) -> Array:
 
 
 def _from_searches(offsets: Offsets, neighbours: Nodes) -> Array:
-    """Names follow docs/models.md: a digit is the node's own degree inside the shape."""
+    """d: degree. t: triangles. p: 2-paths from the node. k: cliques. y: cycles, chords allowed.
+
+    In d2 (chorded cycle), t1 (tailed triangle), s1 (star), p1 (path) and the like, the digit is
+    the node's own degree inside the shape.
+    """
     size = len(offsets) - 1
     own = np.repeat(np.arange(size, dtype=np.int32), np.diff(offsets))
     upward = neighbours > own
