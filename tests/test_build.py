@@ -131,6 +131,9 @@ def test_users_files_in_the_store_folder_are_safe(tmp_path):
     store = build(tmp_path, TABLES)
     names = {path.name for path in (tmp_path / "store").iterdir()}
     assert names == {"build-1", "b", "manifest.json", store.manifest.build}
+    write_tables(tmp_path / "store", {f"{abandoned}/c": ""})
+    assert build(tmp_path).manifest == store.manifest
+    assert not (tmp_path / "store" / abandoned).exists()
     write_tables(tmp_path / "store", {"manifest.json": '{"name": "an app"}'})
     with pytest.raises(InputError, match="another folder"):
         build(tmp_path)
@@ -201,7 +204,8 @@ def test_text_ids_several_times_the_budget_stream(tmp_path):
 
 def test_memory_units():
     assert [memory_budget(text) for text in ("2GiB", "1.5 gb", "64Mi")] == [2**31, 1.5e9, 2**26]
-    assert memory_budget(None) > 0
+    assert memory_budget(None, 4) == memory_budget(None) // 4 > 0
+    assert memory_budget("2GiB", 4) == 2**31
 
 
 def test_a_build_imports_no_heavy_library(tmp_path):

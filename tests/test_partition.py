@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from table_files import build, places, stored_edges, stored_features
+from table_files import build, notes, places, stored_edges, stored_features
 
 from distgraph.partition import coarsening, multilevel
 
@@ -24,6 +24,7 @@ def test_shards_are_balanced_and_figures_are_true(tmp_path, count, shards):
     assert manifest.edge_cut == pytest.approx((src != dst).mean())
     assert manifest.edge_cut < 0.6 * (1 - 1 / shards)
     assert sum(manifest.shard_edges) == len(src)
+    assert not manifest.notes
     np.testing.assert_allclose(manifest.shard_edges, np.bincount(np.append(src, dst)) / 2, atol=1)
     np.testing.assert_allclose(manifest.shard_edges, len(src) / shards, rtol=0.1)
 
@@ -80,3 +81,4 @@ def test_shards_without_a_type_or_relation_load(tmp_path):
     assert stored_edges(store) == [("b", "x", 0)]
     assert stored_features(store, "shop") == {"a": [1], "b": [2]}
     assert sum(store.manifest.shard_edges) == 1
+    assert "from the mean" in notes(store)

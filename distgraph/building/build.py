@@ -9,11 +9,11 @@ from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.ingest.discovery import discover
 from distgraph.ingest.stamps import stamp_inputs
-from distgraph.store.crew import Executor, crew_for
+from distgraph.store.crew import Executor, InProcess, crew_for
 from distgraph.store.manifest import FORMAT, Manifest
 from distgraph.store.reader import Store
 from distgraph.store.transfer import pinned, storage_errors
-from distgraph.store.versions import draft_build, existing_manifest, is_intact
+from distgraph.store.versions import draft_build, existing_manifest, is_intact, remove_debris
 from distgraph.threads import limit_libraries
 
 MAX_SHARDS = 2**16 - 1
@@ -40,16 +40,19 @@ def build_store(
     if settings.tables is None or settings.store is None:
         raise InputError("Building a graph needs both graph.tables and graph.store. Set them.")
     check_shards(shards)
-    tables, store = pinned(Place.at(settings.tables)), pinned(Place.at(settings.store))
-    memory = memory_budget(settings.memory)
+    tables, store = Place.at(settings.tables), Place.at(settings.store)
+    executor = executor or InProcess()
+    memory = memory_budget(settings.memory, executor.processes)
     _check_apart(tables, store)
     try:
+        tables, store = pinned(tables), pinned(store)
         inputs = discover(tables)
         stamp = stamp_inputs(inputs)
         recipe = FORMAT, RULES, stamp, shards, settings.unknown_ids, settings.missing_features
         source = hashlib.sha256(repr(recipe).encode()).hexdigest()
         earlier = existing_manifest(store)
         if earlier and earlier.source == source and is_intact(store, earlier):
+            remove_debris(store)
             return Store(store, earlier)
 
         from distgraph.building.stages import write_build  # a current store needs no Numba

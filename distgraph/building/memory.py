@@ -11,10 +11,10 @@ SMALLEST = 1 << 20
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?")
 
 
-def memory_budget(setting: str | None) -> int:
-    """In bytes."""
+def memory_budget(setting: str | None, processes: int = 1) -> int:
+    """In bytes, for each process. The default allows for all of them being on one machine."""
     if setting is None:
-        return _available() // 2
+        return _available() // 2 // processes
     size = _SIZE.fullmatch(setting.strip().lower())
     budget = size and float(size[1]) * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) + 1)
     if not budget or budget < SMALLEST:

@@ -11,7 +11,7 @@ class GraphSettings(Settings, frozen=True, kw_only=True):
     store: Location | None = None
     """Where the built graph is kept."""
     memory: str | None = None
-    """The build's budget, like 2GiB. By default, half of the container's or machine's memory."""
+    """The budget of each process of a build, like 2GiB. By default they share half the memory."""
     unknown_ids: Literal["refuse", "drop"] = "refuse"
     """What to do with an edge whose end is not in its node table."""
     missing_features: Literal["refuse", "zero", "mean"] = "refuse"

@@ -45,8 +45,8 @@ class BuildActor:
 class _RayExecutor:
     in_process = False
 
-    def __init__(self, size: int, wait_seconds: float) -> None:
-        self._size, self._wait_seconds = size, wait_seconds
+    def __init__(self, processes: int, wait_seconds: float) -> None:
+        self.processes, self._wait_seconds = processes, wait_seconds
         self._actors: list[Any] = []
         self._starting: dict[Any, Any] = {}
         """Actors by the reply that tells they have started."""
@@ -104,7 +104,7 @@ class _RayExecutor:
         actor = ray.remote(BuildActor).options(
             num_cpus=1, max_restarts=RETRIES, max_task_retries=RETRIES, scheduling_strategy="SPREAD"
         )
-        self._actors = [actor.remote() for _ in range(self._size)]
+        self._actors = [actor.remote() for _ in range(self.processes)]
         self._starting = {actor.ready.remote(): actor for actor in self._actors}
 
     def _next_reply(self, running: Iterable[Any]) -> Any:

@@ -65,7 +65,9 @@ class FeatureReader:
             for rows, block in self.blocks(table.noting(desk.notes)):
                 block, filled_in = self.finite(rows, block, fill)
                 count += filled_in
-                yield find(read_ids(rows, "id")), block
+                nodes = find(read_ids(rows, "id"))
+                rows.refuse(nodes < 0, "id", "the table changed while it was read. Build again.")
+                yield nodes, block
 
         return keep_features(finite_blocks(), self.width, desk.scratch), count
 

@@ -25,8 +25,7 @@ class Annealer:
         self.cut = 0.0
         """In entries, as counted during the last pass."""
         self._level, self._mass, self._salt = level, mass, seed << 12
-        totals = [np.bincount(owner, column, shards) for column in level.loads.T]
-        self._loads = np.stack(totals, axis=1) * shards  # 1 is the mean
+        self._loads = level.shard_loads(owner, shards)
 
     @property
     def excess(self) -> float:

@@ -20,6 +20,7 @@ from distgraph.store.scratch import Block
 from distgraph.store.sizes import feature_bytes
 
 MAX_NODES = 2**32 - 1
+BALANCE = 0.1
 _EDGES, _FEATURE_BYTES, _TRAINING_NODES = range(3)
 
 
@@ -70,6 +71,7 @@ def _assign(
     owner = partition(graph, shards)
     isolated = np.flatnonzero(~graph.loads.any(axis=1))
     owner[isolated] = np.arange(len(isolated)) % shards
+    _note_imbalance(graph, owner, shards, desk.notes)
     placements = {}
     for kind, nodes in enumerate(types):
         path, own = desk.output / layout.placement(kind), owner[bounds[kind] : bounds[kind + 1]]
@@ -93,6 +95,16 @@ def _loads(types: Sequence[NodeLoads], bounds: Array, windows: list[Window]) -> 
     totals = np.array([column.sum(dtype=np.float64) for column in loads.T], np.float32)
     loads /= np.maximum(totals, 1)
     return loads if totals.all() else np.ascontiguousarray(loads[:, totals > 0])
+
+
+def _note_imbalance(graph: Level, owner: Array, shards: int, notes: list[str]) -> None:
+    worst = np.abs(graph.shard_loads(owner, shards) - 1).max()
+    if worst > BALANCE:
+        notes.append(
+            f"A shard is {worst:.0%} from the mean in edges, feature bytes or training nodes: "
+            "there are too few of them to divide, or single nodes are too large. "
+            "Results are not affected. Fewer shards would be more even."
+        )
 
 
 def _measure(graph: Level, owner: Array, shards: int) -> tuple[float, list[int]]:

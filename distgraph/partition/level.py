@@ -44,6 +44,11 @@ class Level:
         """Of a node's entries together."""
         return (self.strength or self.entries) / len(self)
 
+    def shard_loads(self, owner: Array, shards: int) -> Array:
+        """[shards, measures], where 1 is the mean."""
+        totals = [np.bincount(owner, column, shards) for column in self.loads.T]
+        return np.stack(totals, axis=1) * shards
+
     def held(self) -> Self:
         """The same level, read once and kept in memory."""
         spans = list(self.spans())

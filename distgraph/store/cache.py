@@ -44,8 +44,8 @@ class BuildCache:
     def __init__(self, store: Place, build: str) -> None:
         stores = cache_root() / "stores"
         endpoint = pinned(store).fs.storage_options.get("endpoint_url")
-        builds = stores / hashlib.sha256(repr((str(store), endpoint)).encode()).hexdigest()[:32]
-        self.folder = builds / build
+        builds = stores / _file_name(str(store), endpoint)
+        self.folder = builds / _file_name(build)
         weakref.finalize(self, os.close, _hold(self.folder))
         _sweep(builds)
         if store.is_local:
@@ -88,6 +88,10 @@ def unnamed_copy(place: Place) -> BinaryIO:
     download(place, copy)
     copy.seek(0)
     return copy
+
+
+def _file_name(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def _has_size(path: Path, size: int) -> bool:

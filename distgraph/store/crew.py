@@ -23,12 +23,17 @@ class Executor(Protocol):
     def in_process(self) -> bool:
         """Otherwise tasks are pickled, and share nothing but the tables' and the store's URLs."""
 
+    @property
+    def processes(self) -> int:
+        """The most tasks that run at once."""
+
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """The results in order, or the first item's error. A task may be run more than once."""
 
 
 class InProcess:
     in_process = True
+    processes = 1
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [task(item) for item in items]
@@ -75,8 +80,7 @@ class Crew:
 
 
 @contextlib.contextmanager
-def crew_for(draft: Draft, executor: Executor | None, memory: int) -> Iterator[Crew]:
-    executor = executor or InProcess()
+def crew_for(draft: Draft, executor: Executor, memory: int) -> Iterator[Crew]:
     if executor.in_process and not draft.store.is_local:  # nobody else needs its scratch
         with draft.local_folder() as folder:
             yield Crew(executor, draft, Scratch(local_place(folder), memory))
