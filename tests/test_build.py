@@ -165,10 +165,10 @@ def test_any_file_system_and_odd_paths(tmp_path, protocol):
 def test_edges_several_times_the_budget_stream(tmp_path, monkeypatch):
     for module in (coarsening, multilevel):  # the partitioner's sample is outside the budget
         monkeypatch.setattr(module, "MOST_ENTRIES", 20_000)
-    build(tmp_path / "compiles", TABLES, 2)
     src, dst = np.random.default_rng(0).integers(0, 5000, (2, 2_000_000))
     write_tables(tmp_path / "tables", {"edges/n__to__n.parquet": {"src": src, "dst": dst}})
     write_tables(tmp_path / "tables", {"nodes/n.parquet": {"id": np.arange(5000)}})
+    build(tmp_path, shards=3, memory="8MiB")  # compiling the kernels takes memory too
     tracemalloc.start()
     try:
         store = build(tmp_path, shards=2, memory="8MiB")
