@@ -22,3 +22,14 @@ def offsets_from(counts: Array) -> Offsets:
 def chunks(items: Array, size: int) -> list[Array]:
     """Consecutive pieces of at most `size` items. No items give one empty piece."""
     return [items[start : start + size] for start in range(0, max(len(items), 1), size)]
+
+
+def pair_keys(first: Array, second: Array, either_way: bool = False) -> Array:
+    """One int64 for each pair of nodes, which sorts by the first and then the second."""
+    if either_way:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    return first.astype(np.int64) << 32 | second
+
+
+def key_pairs(keys: Array) -> tuple[Nodes, Nodes]:
+    return (keys >> 32).astype(np.int32), (keys & 0xFFFFFFFF).astype(np.int32)

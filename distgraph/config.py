@@ -46,11 +46,11 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
 
     @property
     def cache_bytes(self) -> int:
-        return 0 if self.cache in (0, "0") else memory_budget(str(self.cache), "cluster.cache")
+        return 0 if self.cache in (0, "0") else memory_budget(str(self.cache), key="cluster.cache")
 
     def memory_bytes(self, sharing: int) -> int:
         """For a process's arrays that grow with the graph, if `sharing` are on its machine."""
-        return memory_budget(self.memory, "cluster.memory") // (1 if self.memory else sharing)
+        return memory_budget(self.memory, sharing, "cluster.memory")
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,5 +1,7 @@
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,6 +15,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_ENDPOINT_URL="http://127.0.0.1:8333",
 )
+os.environ.setdefault("DISTGRAPH_CACHE", str(Path(tempfile.gettempdir(), "distgraph-tests")))
 # Small tensors gain nothing from threads, and several processes run at once.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

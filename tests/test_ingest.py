@@ -17,13 +17,13 @@ from table_files import (
     stored_targets,
 )
 
+from distgraph.arrays import pair_keys
 from distgraph.building import memory
 from distgraph.ingest import dictionary
 from distgraph.ingest.sorting import sorted_ids
 from distgraph.schema.graph import Split
 from distgraph.store import layout
 from distgraph.store.crew import Desk
-from distgraph.store.echoes import pair_keys
 from distgraph.store.scratch import Scratch
 from distgraph.store.transfer import local_place
 

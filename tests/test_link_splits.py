@@ -18,10 +18,10 @@ from link_graphs import (
 )
 
 from distgraph.errors import InputError
+from distgraph.sampling.hiding import hide
 from distgraph.sampling.pair_features import PairCounter
 from distgraph.sampling.reach import reach
 from distgraph.sampling.splits import hidden_nodes
-from distgraph.sampling.view import hide
 from distgraph.schema.graph import Step
 from distgraph.tasks.links.pairs import held_out
 from distgraph.training.batches import Batches
@@ -225,3 +225,18 @@ def test_pair_counts_equal_set_arithmetic_without_the_hidden_edges(tmp_path, sha
 def test_mistakes_in_a_link_task_are_named(tmp_path, override, message):
     with pytest.raises(InputError, match=message):
         train(link_config(tmp_path, market_tables()), "task.target=buys", override)
+
+
+def test_nodes_that_play_new_lose_half_their_edges_in_both_directions(tmp_path):
+    task = task_of(
+        link_config(tmp_path, multiplex_tables(1200)), "task.inductive=true", "cluster.shards=2"
+    )
+    newcomers, ids = task.newcomers(1), np.array(task.client.store.ids("n").to_pylist())
+    new = set(ids[newcomers.among("n", np.arange(len(ids)))].tolist())
+    every, kept = (
+        shown(task.client, "a"),
+        shown(task.client.hiding(hide(task.client.view, {}, newcomers)), "a"),
+    )
+    at_new = {pair for pair in every if new & set(pair)}
+    assert every - kept <= at_new
+    assert len(every - kept) / len(at_new) == pytest.approx(0.5, abs=0.06)

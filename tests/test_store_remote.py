@@ -85,7 +85,7 @@ def test_processes_share_the_cache_and_the_endpoint(settings, tmp_path):
     script = """
 import pickle, sys
 store = pickle.load(open(sys.argv[1], "rb"))
-print(sum(len(store.columns(file)) for file in store.manifest.files), store.scratch_folder())
+print(sum(len(store.columns(file)) for file in store.manifest.files), store.cache.folder)
 """
     # Their own setting names a loopback path at which there is no store.
     environment = os.environ | {"AWS_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"] + "/elsewhere"}
@@ -94,13 +94,13 @@ print(sum(len(store.columns(file)) for file in store.manifest.files), store.scra
     printed = [reader.communicate()[0].decode().strip() for reader in readers]
     assert len(cached(tmp_path)) == len(store.manifest.files)
     rows = sum(len(store.columns(file)) for file in store.manifest.files)
-    assert printed == [f"{rows} {store.scratch_folder()}"] * 2
+    assert printed == [f"{rows} {store.cache.folder}"] * 2
 
 
 def test_an_older_build_is_pruned_once_nobody_uses_it(settings):
     old = build_store(settings, 1)
-    folder = old.scratch_folder()
-    assert build_store(settings, 2).scratch_folder() != folder
+    folder = old.cache.folder
+    assert build_store(settings, 2).cache.folder != folder
     assert folder.exists()
     del old
     gc.collect()
@@ -121,10 +121,10 @@ def test_a_killed_build_is_cleared_from_the_bucket_and_the_disk(settings, tmp_pa
 
 def test_the_cache_of_a_removed_local_store_is_forgotten(tmp_path, monkeypatch):
     monkeypatch.setenv("DISTGRAPH_CACHE", str(tmp_path / "cache"))
-    kept, gone = (build(tmp_path / name, LINK).scratch_folder() for name in ("kept", "gone"))
+    kept, gone = (build(tmp_path / name, LINK).cache.folder for name in ("kept", "gone"))
     Place.at(tmp_path / "gone").remove()
     gc.collect()
-    build(tmp_path / "other", LINK).scratch_folder()
+    assert build(tmp_path / "other", LINK).cache.folder
     assert (kept.exists(), gone.exists()) == (True, False)
 
 
@@ -132,4 +132,4 @@ def test_an_impossible_cache_is_explained(tmp_path, monkeypatch):
     store = build(tmp_path, LINK)
     monkeypatch.setenv("DISTGRAPH_CACHE", str(tmp_path / "store" / "manifest.json"))
     with pytest.raises(InputError, match="DISTGRAPH_CACHE"):
-        store.scratch_folder()
+        _ = store.cache.folder

@@ -10,11 +10,11 @@ from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.ingest.discovery import discover
 from distgraph.ingest.stamps import stamp_inputs
-from distgraph.store.crew import Executor, crew_for
+from distgraph.store.crew import Executor, InProcess, crew_for
 from distgraph.store.manifest import FORMAT, Manifest
 from distgraph.store.reader import Store
 from distgraph.store.transfer import pinned, storage_errors
-from distgraph.store.versions import draft_build, existing_manifest, is_intact
+from distgraph.store.versions import draft_build, existing_manifest, is_intact, remove_debris
 from distgraph.threads import limit_libraries
 
 MAX_SHARDS = 2**16 - 1
@@ -39,12 +39,14 @@ def build_store(
         executor: runs the build's tasks, by default in this process. It does not change the store.
     """
     tables, store = _places(settings, shards)
-    memory = memory_budget(settings.memory)
+    executor = executor or InProcess()
+    memory = memory_budget(settings.memory, executor.processes)
     with _reported(tables, store):
         inputs = discover(tables)
         stamp = stamp_inputs(inputs)
         source = _source(settings, shards, stamp)
         if current := _current(store, source):
+            remove_debris(store)
             return current
 
         from distgraph.building.stages import write_build  # a current store needs no Numba

@@ -4,10 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgraph.arrays import Array
+from distgraph.arrays import Array, pair_keys
 from distgraph.datasets.columns import Tables, edge_table, table
 from distgraph.datasets.source import Source
-from distgraph.ingest.echoes import pair_keys
 from distgraph.schema.graph import Split
 from distgraph.store.buffers import to_numpy
 

@@ -13,7 +13,8 @@ from distgraph.nn.group import Group, mean_over_workers
 from distgraph.nn.rows import Exchange, NodeRows
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.table import Table
-from distgraph.sampling.keys import derive_key, uniforms
+from distgraph.sampling.hiding import Newcomers
+from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import Plan
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.shard import Reply
@@ -87,11 +88,8 @@ class Runner:
             if isinstance(read, Learned)
         }
 
-    def run(self, inputs: Inputs, key: int | None, unseen_rate: float = 0) -> Pass:
-        """Collective. `key` is for dropout, and None outside training.
-
-        At `unseen_rate`, nodes lose the inputs that a node absent from training would lack.
-        """
+    def run(self, inputs: Inputs, key: int | None, newcomers: Newcomers | None = None) -> Pass:
+        """Collective. `key` is for dropout, and None outside training."""
         plan, done = inputs.plan, Pass()
         values: dict[Stage, torch.Tensor] = {}
 
@@ -100,12 +98,9 @@ class Runner:
 
         def identity(stage: Stage, known: torch.Tensor) -> torch.Tensor:
             # A table that is an output itself is the task's, not an input.
-            if key is None or not unseen_rate or stage in plan.slots:
+            if newcomers is None or stage in plan.slots:
                 return known
-            seen = (
-                uniforms(derive_key(key, "unseen", stage.node_type), plan.nodes[stage])
-                >= unseen_rate
-            )
+            seen = ~newcomers.among(stage.node_type, plan.nodes[stage])
             return known * torch.from_numpy(seen).to(known)[:, None]
 
         def argument(stage: Stage, read: Read) -> Any:

@@ -9,10 +9,11 @@ import numpy as np
 
 from distgraph.arrays import Array, Nodes, Offsets, chunks
 from distgraph.jit import kernel
+from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.queries import Degrees, Neighbours
 from distgraph.sampling.ragged import Ragged, interleave
 from distgraph.sampling.shard import LocalShard, Part, Query, Reply, Shard
-from distgraph.sampling.view import Hidden, View
+from distgraph.sampling.view import View
 from distgraph.schema.graph import Step
 from distgraph.store import layout
 from distgraph.store.reader import Store
@@ -34,13 +35,13 @@ class ShardClient:
     ) -> None:
         """`order` has each shard's position in `by_shard`."""
         self.store, self.schema, self.view = store, store.schema, View()
-        self.hidden: Hidden = {}
+        self.hidden = Hidden()
         self.shards = shards or [LocalShard(store, n) for n in range(store.manifest.shards)]
         self._order = np.array(order or range(len(self.shards)), np.uint16)
 
     def viewing(self, **changes: Any) -> "ShardClient":
         """The same shards, with other values for fields of the view."""
-        other = self.hiding({})
+        other = self.hiding(Hidden())
         other.view = replace(self.view, **changes)
         other.schema = replace(self.schema, undirected=other.view.undirected)
         return other

@@ -1,26 +1,77 @@
-"""Keep a batch's target edges out of what shards answer."""
+"""What one batch must not see: its target edges, and part of the edges of nodes that play new."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, Offsets
+from distgraph.arrays import Array, Nodes, Offsets, offsets_from, pair_keys
 from distgraph.jit import kernel
+from distgraph.sampling.keys import derive_key, pair_uniforms, uniforms
 from distgraph.sampling.ragged import Ragged
-from distgraph.sampling.view import pair_keys
+from distgraph.sampling.splits import TESTED_AT_HIDDEN
+from distgraph.sampling.view import View
+from distgraph.schema.graph import Relation, Step
 
 
-def without_hidden(lists: Ragged, nodes: Nodes, hidden: Array | None, universe: int) -> Ragged:
-    """`lists` has a row for each of `nodes`, and is changed in place."""
-    if hidden is None:
-        return lists
-    offsets, (neighbours,) = lists
-    starts = np.searchsorted(hidden, nodes.astype(np.int64) << 32)
-    _drop(offsets, neighbours, nodes, hidden, starts, np.zeros(universe, np.bool_))
-    return Ragged(offsets, (neighbours[: offsets[-1]],))
+@dataclass(frozen=True)
+class Newcomers:
+    """The nodes that one training step treats as new, as hidden nodes will be in the test."""
+
+    key: int
+    view: View
+
+    def among(self, node_type: str, nodes: Nodes) -> Array:
+        rate = self.view.hidden_fraction if node_type in self.view.inductive else 0
+        return uniforms(derive_key(self.key, "new", node_type), nodes) < rate
+
+    def lack(self, step: Step, nodes: Nodes, others: Nodes) -> Array:
+        """Which of these edges they have yet to make."""
+        lacking = self.among(step.start, nodes) | self.among(step.end, others)
+        key = derive_key(self.key, "lacking", self.view.group_of(step.relation)[0])
+        lacking[lacking] = pair_uniforms(key, nodes[lacking], others[lacking]) < TESTED_AT_HIDDEN
+        return lacking
 
 
-def is_hidden(nodes: Nodes, others: Nodes, hidden: Array) -> Array:
-    keys = pair_keys(nodes, others)
-    return np.append(hidden, -1)[np.searchsorted(hidden, keys)] == keys
+@dataclass(frozen=True)
+class Hidden:
+    pairs: Mapping[Step, Array] = field(default_factory=dict)
+    """By step, ascending pair keys."""
+    newcomers: Newcomers | None = None
+
+    def affects(self, step: Step) -> bool:
+        return step in self.pairs or self.newcomers is not None
+
+    def covers(self, step: Step, nodes: Nodes, others: Nodes) -> Array:
+        hidden, keys = self.pairs.get(step, np.empty(0, np.int64)), pair_keys(nodes, others)
+        covered = np.append(hidden, -1)[np.searchsorted(hidden, keys)] == keys
+        return covered | self.newcomers.lack(step, nodes, others) if self.newcomers else covered
+
+    def drop_from(self, lists: Ragged, step: Step, nodes: Nodes, universe: int) -> Ragged:
+        """`lists` has a row for each of `nodes`, and is changed in place."""
+        offsets, (neighbours,) = lists
+        if step in self.pairs:
+            starts = np.searchsorted(self.pairs[step], nodes.astype(np.int64) << 32)
+            _drop(
+                offsets, neighbours, nodes, self.pairs[step], starts, np.zeros(universe, np.bool_)
+            )
+            neighbours = neighbours[: offsets[-1]]
+        if self.newcomers:
+            kept = ~self.newcomers.lack(step, np.repeat(nodes, np.diff(offsets)), neighbours)
+            offsets, neighbours = offsets_from(kept)[offsets], neighbours[kept]
+        return Ragged(offsets, (neighbours,))
+
+
+def hide(
+    view: View, targets: Mapping[Relation, tuple[Nodes, Nodes]], newcomers: Newcomers | None = None
+) -> Hidden:
+    """Hide (src, dst) pairs from their relations and groups, in both directions."""
+    parts: dict[tuple[Step, ...], list[Array]] = {}
+    for relation, (src, dst) in targets.items():
+        for reverse, keys in ((False, pair_keys(src, dst)), (True, pair_keys(dst, src))):
+            parts.setdefault(tuple(view.parallel_steps(Step(relation, reverse))), []).append(keys)
+    merged = {steps: np.sort(np.concatenate(keys)) for steps, keys in parts.items()}
+    return Hidden({step: keys for steps, keys in merged.items() for step in steps}, newcomers)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Counts that describe a pair of nodes: the input of the link heuristics and of the scorer."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from distgraph.sampling.compaction import compact
 from distgraph.sampling.pair_queries import Contacts, Linked, Overlap
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.ragged import Ragged
+from distgraph.sampling.splits import hidden_nodes
 from distgraph.schema.graph import Relation, Step
 
 Channel = tuple[tuple[Step, ...], tuple[Step, ...]]
@@ -27,14 +28,15 @@ class PairCounts(NamedTuple):
     """The same in the pair's own relation."""
     links: Array
     """[pairs, steps]: whether each of `link_steps` joins the pair."""
-    same: Array
-    """Whether the two are one node."""
+    flags: Array
+    """[pairs, 2]: whether the two are one node, and whether either is new to the model."""
 
 
 class PairCounter:
     def __init__(self, client: ShardClient) -> None:
         self._client = client
         self.degrees = cache(self._degrees)
+        self._hidden = cache(partial(hidden_nodes, client.store, client.view))
 
     def link_steps(self, relation: Relation) -> list[Step]:
         """Other relations between the same types. The relation itself holds the answer."""
@@ -80,7 +82,13 @@ class PairCounter:
         steps = self.link_steps(relation)
         found = client.ask_all([Request(Linked(step), src, dst) for step in steps])
         links = np.array(found, np.bool_).reshape(len(steps), len(src)).T
-        return within, links, (src == dst) & (relation.src == relation.dst)
+        same = (src == dst) & (relation.src == relation.dst)
+        new = self._is_new(client, relation.src, src) | self._is_new(client, relation.dst, dst)
+        return within, links, np.stack([same, new], axis=1)
+
+    def _is_new(self, client: ShardClient, node_type: str, nodes: Nodes) -> Array:
+        playing = client.hidden.newcomers
+        return playing.among(node_type, nodes) if playing else self._hidden(node_type)[nodes]
 
     def _degree(self, client: ShardClient, step: Step, nodes: Nodes) -> Array:
         distinct, slots = compact(nodes, client.count(step.start))

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgraph.arrays import Array, Floats, Nodes, Offsets
+from distgraph.arrays import Array, Floats, Nodes, Offsets, pair_keys
 from distgraph.jit import kernel
 from distgraph.sampling.compaction import compact
-from distgraph.sampling.hiding import is_hidden
 from distgraph.sampling.queries import Neighbours, StepQuery
 from distgraph.sampling.ragged import Ragged, concatenate
 from distgraph.sampling.shard import LocalShard, Part
@@ -22,9 +21,9 @@ class Linked(StepQuery):
         offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
         others = np.asarray(part.extra)
         found = _contains(offsets, neighbours, part.rows, others)
-        if self.step in part.hidden:
+        if part.hidden.affects(self.step):
             hits = np.flatnonzero(found)
-            found[hits] = ~is_hidden(part.nodes[hits], others[hits], part.hidden[self.step])
+            found[hits] = ~part.hidden.covers(self.step, part.nodes[hits], others[hits])
         return found
 
 
@@ -70,7 +69,7 @@ class Overlap:
         their_offsets, (theirs, degrees) = self.lists
         marked = np.zeros(shard.store.node_info(self.contacts.steps[0].end).count, np.bool_)
         weights = 1 / np.stack([np.log(degrees.clip(min=2)), degrees.clip(min=1)], axis=1)
-        order = np.sort(slots.astype(np.int64) << 32 | np.arange(len(slots)))
+        order = np.sort(pair_keys(slots, np.arange(len(slots))))
         return _overlap(
             offsets, contacts, their_offsets, theirs, weights, order, part.extra, marked
         )

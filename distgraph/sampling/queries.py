@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from distgraph.arrays import Array, Nodes
-from distgraph.sampling.hiding import without_hidden
 from distgraph.sampling.neighbours import ALL, sample_neighbours
 from distgraph.sampling.ragged import Ragged, locate_rows
 from distgraph.sampling.shard import LocalShard, Part
@@ -32,13 +31,13 @@ class Neighbours(StepQuery):
         adjacency = shard.adjacency(part.view, self.step)
         drawn = sample_neighbours(adjacency, part.rows, part.nodes, self.fanout, self.key)
         universe = shard.store.node_info(self.step.end).count
-        return without_hidden(drawn, part.nodes, part.hidden.get(self.step), universe)
+        return part.hidden.drop_from(drawn, self.step, part.nodes, universe)
 
 
 @dataclass(frozen=True)
 class Degrees(StepQuery):
     def answer(self, shard: LocalShard, part: Part) -> Array:
-        if self.step in part.hidden:
+        if part.hidden.affects(self.step):
             return np.diff(Neighbours(self.step).answer(shard, part).offsets)
         return locate_rows(shard.adjacency(part.view, self.step).offsets, part.rows, ALL)[1]
 

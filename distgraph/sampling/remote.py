@@ -16,6 +16,7 @@ from distgraph.sampling.features import (
     Means,
     means_of,
 )
+from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.shard import Part, Reply, Shard
 from distgraph.store.reader import Store
 from distgraph.traffic import Traffic, array_bytes
@@ -51,7 +52,7 @@ class MeteredShard:
 
     def submit(self, parts: Sequence[Part], kind: str = "") -> Callable[[], list[Reply]]:
         self._traffic.add("requests", 1)
-        hidden = {id(keys): keys for part in parts for keys in part.hidden.values()}
+        hidden = {id(keys): keys for part in parts for keys in part.hidden.pairs.values()}
         self._traffic.add("structure_bytes", array_bytes(list(hidden.values())))
         wait = self._shard.submit(parts)
 
@@ -109,7 +110,7 @@ class CachedShard:
         with self._filling:
             if kind not in self._cached:
                 none = part._replace(
-                    rows=part.rows[:0], nodes=part.nodes[:0], extra=None, hidden={}
+                    rows=part.rows[:0], nodes=part.nodes[:0], extra=None, hidden=Hidden()
                 )
                 rows = self._fill(none._replace(query=HottestRows(kind, self._most[kind])))
                 matrix = self._fill(none._replace(query=Features(kind), rows=rows))

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from distgraph.arrays import Array, Nodes
+from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.ragged import Ragged, running_sums
-from distgraph.sampling.view import Hidden, View
+from distgraph.sampling.view import View
 from distgraph.sampling.view_lists import Stored, derive_lists, is_as_stored
 from distgraph.schema.graph import Step
 from distgraph.store import layout

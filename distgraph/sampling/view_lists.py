@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, offsets_from
+from distgraph.arrays import Array, Nodes, key_pairs, offsets_from, pair_keys
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.splits import EdgeSplit
-from distgraph.sampling.view import View, key_pairs, pair_keys
+from distgraph.sampling.view import View
 from distgraph.schema.graph import Split, Step
 from distgraph.store.buffers import read_only
 from distgraph.store.reader import Store

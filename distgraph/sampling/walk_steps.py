@@ -6,7 +6,6 @@ import numpy as np
 
 from distgraph.arrays import Array, Nodes, Offsets
 from distgraph.jit import kernel, prefetch
-from distgraph.sampling.hiding import is_hidden
 from distgraph.sampling.keys import below, uniform
 from distgraph.sampling.queries import StepQuery
 from distgraph.sampling.shard import LocalShard, Part
@@ -36,8 +35,8 @@ class NextNode(StepQuery):
                 _advance(offsets, neighbours, *walkers)
 
         in_parts(advance, len(rows), WALKERS_PER_THREAD)
-        if self.step in part.hidden:
-            arrived[is_hidden(part.nodes, arrived, part.hidden[self.step])] = -1
+        if part.hidden.affects(self.step):
+            arrived[part.hidden.covers(self.step, part.nodes, arrived)] = -1
         return arrived
 
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes
+from distgraph.arrays import Array, Nodes, key_pairs, pair_keys
 from distgraph.errors import InputError
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key, draws, uniforms
 from distgraph.sampling.pair_queries import Linked
-from distgraph.sampling.view import key_pairs, pair_keys
 from distgraph.sampling.walk_steps import NextNode
 from distgraph.schema.graph import Metapath, Step
 from distgraph.store.reader import Store

@@ -4,16 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, Offsets
+from distgraph.arrays import Nodes, Offsets, pair_keys
 from distgraph.schema.graph import Split
 from distgraph.store.edges import EdgePiece, other_end
 from distgraph.store.scratch import Columns
-
-
-def pair_keys(src: Array, dst: Array, either_way: bool) -> Array:
-    if either_way:
-        src, dst = np.minimum(src, dst), np.maximum(src, dst)
-    return src.astype(np.int64) << 32 | dst
 
 
 def held_out_pairs(piece: EdgePiece, end: str, either_way: bool) -> Iterator[tuple[Nodes, Nodes]]:

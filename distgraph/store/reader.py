@@ -2,7 +2,6 @@
 
 import errno
 from functools import cached_property
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -54,23 +53,15 @@ class Store:
             self._mapped[file] = self._map(file)
         return self._mapped[file]
 
-    def scratch_folder(self) -> Path:
-        """A local folder for files derived from this build, shared by this machine's processes.
-
-        It outlives the process, so write each file under a temporary name and then rename it.
-        """
-        folder = self._cache.folder / "derived"
-        folder.mkdir(exist_ok=True)
-        return folder
-
     @cached_property
-    def _cache(self) -> BuildCache:
+    def cache(self) -> BuildCache:
+        """Where this machine keeps the files that it fetches."""
         return BuildCache(self.place, self.manifest.build)
 
     def _map(self, file: str) -> pa.RecordBatch:
         place, expected = self.place / self.manifest.build / file, self.manifest.files[file]
         try:
-            path = place.path if place.is_local else self._cache.fetch(place, file, expected)
+            path = place.path if place.is_local else self.cache.fetch(place, file, expected)
             mapping = pa.memory_map(str(path))
             if mapping.size() != expected.size:
                 raise OSError(f"it has {mapping.size()} bytes, not {expected.size}")
@@ -78,7 +69,7 @@ class Store:
         except (*storage_errors(), pa.ArrowInvalid) as error:
             if getattr(error, "errno", None) == errno.ENOSPC:
                 raise InputError(
-                    f"The disk of {self._cache.folder} has no room for {place}. "
+                    f"The disk of {self.cache.folder} has no room for {place}. "
                     "Set DISTGRAPH_CACHE to a folder on a larger one."
                 ) from None
             raise InputError(

@@ -12,8 +12,8 @@ from distgraph.arrays import Array, Nodes
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.hiding import Hidden, Newcomers
 from distgraph.sampling.stages import InputKind, Stage
-from distgraph.sampling.view import Hidden
 from distgraph.schema.graph import Relation
 from distgraph.settings import Seed, Settings
 
@@ -46,8 +46,10 @@ class Batch:
     """How many examples each seed stands for, where not one. Workers may then share a seed."""
     lookups: dict[Stage, Nodes] = field(default_factory=dict)
     """Nodes wanted from the task's own stages."""
-    hidden: Hidden = field(default_factory=dict)
+    hidden: Hidden = field(default_factory=Hidden)
     """The edges of the global batch, which no message may cross."""
+    newcomers: Newcomers | None = None
+    """Nodes that go without the inputs that a node absent from training would lack."""
 
 
 class Task(nn.Module):
@@ -78,8 +80,6 @@ class Task(nn.Module):
         """The graph from which the final embeddings are made."""
         self.node_types = self.embedded_types(settings, client)
         self.stages: list[Stage] = []
-        self.unseen_rate = 0.0
-        """The share of nodes whose identity each step hides, as it will be for new nodes."""
         self.notes: list[str] = []
 
     @classmethod

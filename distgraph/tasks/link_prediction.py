@@ -10,9 +10,9 @@ from torch.nn.functional import softplus
 from distgraph.arrays import Array, Nodes, offsets_from
 from distgraph.nn.group import Group
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.hiding import hide
 from distgraph.sampling.keys import derive_key, pair_uniforms
 from distgraph.sampling.queries import NeighbourAt
-from distgraph.sampling.view import hide
 from distgraph.schema.graph import Relation, Step
 from distgraph.tasks.base import Batch, Embeddings, Losses
 from distgraph.tasks.links.pairs import Pairs, is_known, split_by_size
@@ -75,7 +75,8 @@ class LinkPrediction(LinkTask):
                 own = Pairs(relation, src[part], dst[part], np.ones(len(part), np.bool_))
                 pairs.append(self._with_negatives(own, entry[part], key, for_scorer=for_scorer))
                 described.append(for_scorer)
-        return self.pair_batch(self.client.hiding(hide(self.client.view, edges)), pairs, described)
+        hidden = hide(self.client.view, edges, self.newcomers(key))
+        return self.pair_batch(self.client.hiding(hidden), pairs, described)
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         terms: dict[str, list[torch.Tensor]] = {}

@@ -4,7 +4,6 @@ An example is one walk. It is drawn when its batch is, so pairs are never listed
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -111,9 +110,10 @@ class SkipGram(LinkTask):
             for w, slots in zip(windows, centres.slots, strict=True)
         ]
         targets = np.concatenate(rows), np.concatenate(contexts.slots)
-        batch = Batch(centres.nodes, len(targets[0]), targets, centres.repeats)
-        return replace(
-            batch, lookups={stage: contexts.nodes[stage.node_type] for stage in self.stages}
+        lookups = {stage: contexts.nodes[stage.node_type] for stage in self.stages}
+        newcomers = self.newcomers(key)
+        return Batch(
+            centres.nodes, len(targets[0]), targets, centres.repeats, lookups, newcomers=newcomers
         )
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:

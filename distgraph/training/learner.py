@@ -27,7 +27,7 @@ class Objective(nn.Module):
     def forward(self, prepared: Prepared, key: int) -> tuple[torch.Tensor, Pass, Scores, int]:
         """This worker's loss and pass, and the global batch's loss terms and size."""
         model, group, batch = self.model, self.runner.group, prepared.batch
-        done = self.runner.run(prepared.inputs, key, self.task.unseen_rate)
+        done = self.runner.run(prepared.inputs, key, batch.newcomers)
         pairs: dict[str, tuple[torch.Tensor, float]] = {
             **self.task.losses(self.embeddings(done), batch)
         }

@@ -6,13 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, chunks
+from distgraph.arrays import Array, Nodes, chunks, key_pairs, pair_keys
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key, uniforms
 from distgraph.sampling.negatives import Negatives
 from distgraph.sampling.pair_queries import Linked
 from distgraph.sampling.splits import hidden_nodes
-from distgraph.sampling.view import key_pairs, pair_keys
 from distgraph.schema.graph import Relation, Split, Step
 from distgraph.store import layout
 

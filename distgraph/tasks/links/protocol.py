@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
+from distgraph.arrays import pair_keys
 from distgraph.errors import InputError
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import draws
-from distgraph.sampling.view import pair_keys
 from distgraph.schema.graph import Relation, Step
 from distgraph.settings import Count, Rate
 from distgraph.tasks.base import TaskSettings
@@ -111,7 +111,5 @@ def _digest(client: ShardClient, relation: Relation) -> int:
     """Of the relation's pairs, whatever their direction and order."""
     step, total = Step(relation, reverse=relation.src > relation.dst), 0
     for a, b in client.as_stored().edges(step):
-        if relation.src == relation.dst:
-            a, b = np.minimum(a, b), np.maximum(a, b)
-        total += int(draws(0, pair_keys(a, b)).sum())
+        total += int(draws(0, pair_keys(a, b, relation.src == relation.dst)).sum())
     return total % 2**64

@@ -4,11 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, chunks
+from distgraph.arrays import Array, Nodes, chunks, pair_keys
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import keyed_subset
 from distgraph.sampling.queries import Neighbours
-from distgraph.sampling.view import pair_keys
 from distgraph.schema.graph import Relation
 from distgraph.tasks.base import Scores
 from distgraph.tasks.links.judges import MODEL, PAIRS_AT_ONCE, Judges, Verdicts, join_verdicts

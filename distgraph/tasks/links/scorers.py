@@ -80,7 +80,7 @@ class FeatureScorer(nn.Module):
 
     def __init__(self, link_steps: int) -> None:
         super().__init__()
-        inputs = 16 + link_steps
+        inputs = 17 + link_steps
         self.hidden, self.bias = glorot(inputs, HIDDEN), nn.Parameter(torch.zeros(HIDDEN))
         self.output = nn.Parameter(torch.zeros(HIDDEN))
         # It starts as a vote of the embeddings and the heuristics, and learns what to change.
@@ -114,7 +114,7 @@ class LinkScorer(nn.Module):
 
 def pair_features(counts: PairCounts) -> torch.Tensor:
     """Logarithms, at scales that suit a network on any graph."""
-    overall, within, links, same = (torch.from_numpy(part).float() for part in counts)
+    overall, within, links, facts = (torch.from_numpy(part).float() for part in counts)
     elsewhere, shared = links.sum(1, keepdim=True), overall[:, 2:3]
     union = (overall[:, :2].sum(1, keepdim=True) - shared).clamp(min=1)
     flags = [
@@ -127,4 +127,4 @@ def pair_features(counts: PairCounts) -> torch.Tensor:
         torch.cat([part[:, :2].log1p() / 2 - 1, part[:, 2:].sqrt().log1p()], 1)
         for part in (overall, within)
     ]
-    return torch.cat([*flags, *logs, same[:, None], links], dim=1)
+    return torch.cat([*flags, *logs, facts, links], dim=1)

@@ -14,6 +14,7 @@ from distgraph.errors import InputError
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.hiding import Newcomers
 from distgraph.sampling.negatives import Negatives
 from distgraph.sampling.pair_features import PairCounter
 from distgraph.tasks.base import MOST_VALIDATED, Batch, Embeddings, Predict, Scores, Task
@@ -53,7 +54,6 @@ class LinkTask(Task):
         self.targets = targets
         if settings.inductive:
             self.final_client = self.client.viewing(edges="revealed")
-            self.unseen_rate = settings.hidden_fraction
         self.negatives = Negatives(self.client, settings.negative_distribution)
         self.counter = PairCounter(self.client)
         for relations in () if settings.strict else self.client.view.groups:
@@ -72,6 +72,9 @@ class LinkTask(Task):
                 f"No edge of {', '.join(map(str, self.targets))} is left to train on. "
                 "Mark some rows as train, or choose another task.target."
             )
+
+    def newcomers(self, key: int) -> Newcomers | None:
+        return Newcomers(key, self.client.view) if self.settings.inductive else None
 
     def make_scorer(self, plain: PlainScorer, *, features: bool) -> None:
         steps = [len(self.counter.link_steps(relation)) for relation in self.targets]
@@ -101,7 +104,14 @@ class LinkTask(Task):
             )
         ]
         edges = sum(int(p.exists.sum()) for p in pairs)
-        return Batch(seeds.nodes, edges, scored, seeds.repeats, hidden=client.hidden)
+        return Batch(
+            seeds.nodes,
+            edges,
+            scored,
+            seeds.repeats,
+            hidden=client.hidden,
+            newcomers=client.hidden.newcomers,
+        )
 
     def score(
         self, embeddings: Embeddings, batch: Batch
