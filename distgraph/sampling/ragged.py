@@ -8,8 +8,8 @@ import numpy as np
 from distgraph.arrays import Array, Offsets, offsets_from
 from distgraph.jit import kernel, prefetch
 
-AHEAD = 16
-"""How many rows ahead a kernel asks for memory; about the misses that a core keeps in flight."""
+AHEAD = 80
+"""How many rows ahead a kernel asks for memory."""
 
 
 class Ragged(NamedTuple):
@@ -53,7 +53,7 @@ def locate_rows(offsets: Offsets, rows: Array, most: int) -> tuple[Array, Array,
     taken = np.empty(size + 1, np.int64)
     taken[0] = total = 0
     for i in range(size):
-        prefetch(offsets, rows[min(i + 2 * AHEAD, size - 1)])
+        prefetch(offsets, rows[min(i + AHEAD, size - 1)])
         row = np.uint64(rows[i])
         start = offsets[row]
         length = offsets[row + np.uint64(1)] - start

@@ -1,67 +1,85 @@
-"""One step of many walkers, taken on the shards that own their nodes."""
+"""Steps of many walkers, taken on the shards that own their nodes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from distgraph.arrays import Array, Nodes, Offsets
-from distgraph.jit import kernel, prefetch
-from distgraph.sampling.keys import below, uniform
-from distgraph.sampling.queries import StepQuery
+from distgraph.jit import Kernel, kernel, prefetch
+from distgraph.sampling.keys import uniform
 from distgraph.sampling.shard import LocalShard, Part
+from distgraph.schema.graph import Metapath, Step
 from distgraph.threads import in_parts
 
-WALKERS_PER_THREAD = 16_384
-LEAD = 64
+STEPS_PER_THREAD, FEWEST_WALKERS = 16_384, 2048
+LEAD = 80
 
 
 @dataclass(frozen=True)
-class NextNode(StepQuery):
-    """A walker's key is its `extra`. At -1, a dead end or a hidden edge, it gets -1."""
+class Stride:
+    """[walkers, steps]: where each walker, whose key is its `extra`, goes along the steps.
 
+    From -1, at a dead end or over a hidden edge, it gets -1. Only a shard that is the whole graph
+    can take more than one step.
+    """
+
+    steps: Metapath
     counter: int
+    """Keys the first step; each later one counts on from it."""
     weighted: bool = False
 
+    @property
+    def node_type(self) -> str:
+        return self.steps[0].start
+
     def answer(self, shard: LocalShard, part: Part) -> Nodes:
-        offsets, (neighbours, *weights) = shard.adjacency(part.view, self.step)
-        rows, keys, arrived = part.rows, np.asarray(part.extra), np.empty(len(part.rows), np.int32)
+        arrived = np.empty((len(self.steps), len(part.rows)), np.int32)
+        movers = {step: self._mover(shard, part, step) for step in dict.fromkeys(self.steps)}
 
-        def advance(first: int, last: int) -> None:
-            walkers = rows[first:last], keys[first:last], self.counter, arrived[first:last]
-            if self.weighted and weights:
-                sums = shard.weight_sums(part.view, self.step)
-                _advance_by_weight(offsets, neighbours, sums, *walkers)
-            else:
-                _advance(offsets, neighbours, *walkers)
+        def walk(first: int, last: int) -> None:
+            rows, nodes, keys = (
+                np.asarray(a)[first:last] for a in (part.rows, part.nodes, part.extra)
+            )
+            for position, step in enumerate(self.steps):
+                there = arrived[position, first:last]
+                movers[step](rows, keys, self.counter + position, there)
+                if part.hidden.affects(step):
+                    there[part.hidden.covers(step, nodes, there)] = -1
+                rows = nodes = there
 
-        in_parts(advance, len(rows), WALKERS_PER_THREAD)
-        if part.hidden.affects(self.step):
-            arrived[part.hidden.covers(self.step, part.nodes, arrived)] = -1
-        return arrived
+        in_parts(walk, len(part.rows), max(FEWEST_WALKERS, STEPS_PER_THREAD // len(self.steps)))
+        return arrived.T
+
+    def _mover(self, shard: LocalShard, part: Part, step: Step) -> Kernel:
+        offsets, (neighbours, *weights) = shard.adjacency(part.view, step)
+        if self.weighted and weights:
+            return partial(
+                _advance_by_weight, offsets, neighbours, shard.weight_sums(part.view, step)
+            )
+        return partial(_advance, offsets, neighbours)
 
 
 @kernel
 def _advance(
     offsets: Offsets, neighbours: Nodes, rows: Nodes, keys: Array, counter: int, arrived: Nodes
 ) -> None:
-    # A step is two reads that miss the cache. Each is asked for LEAD walkers before its use.
+    # A step is two reads that miss the cache. Each has a pass of its own, which asks far ahead.
     size = len(rows)
-    chosen = np.empty(LEAD, np.int64)
-    for i in range(size + LEAD):
-        waiting = np.uint64(i & (LEAD - 1))
-        if i >= LEAD:
-            entry = chosen[waiting]
-            arrived[np.uint64(i - LEAD)] = neighbours[np.uint64(entry)] if entry >= 0 else -1
-        if i < size:
-            prefetch(offsets, rows[np.uint64(min(i + LEAD, size - 1))])
-            row, entry = rows[np.uint64(i)], -1
-            if row >= 0:
-                start = offsets[np.uint64(row)]
-                degree = offsets[np.uint64(row + 1)] - start
-                if degree:
-                    entry = start + below(keys[np.uint64(i)], counter, degree)
-            prefetch(neighbours, entry)
-            chosen[waiting] = entry
+    chances, chosen = np.empty(size), np.empty(size, np.int64)
+    for i in range(size):
+        chances[i] = uniform(keys[i], counter)
+    for i in range(size):
+        prefetch(offsets, rows[np.uint64(min(i + LEAD, size - 1))])
+        chosen[i] = -1
+        if rows[i] >= 0:
+            start = offsets[np.uint64(rows[i])]
+            degree = offsets[np.uint64(rows[i] + 1)] - start
+            if degree:
+                chosen[i] = start + np.int64(chances[i] * degree)
+    for i in range(size):
+        prefetch(neighbours, chosen[np.uint64(min(i + 2 * LEAD, size - 1))])
+        arrived[i] = neighbours[np.uint64(chosen[i])] if chosen[i] >= 0 else -1
 
 
 @kernel

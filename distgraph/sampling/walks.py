@@ -10,7 +10,7 @@ from distgraph.errors import InputError
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key, draws, uniforms
 from distgraph.sampling.pair_queries import Linked
-from distgraph.sampling.walk_steps import NextNode
+from distgraph.sampling.walk_steps import Stride
 from distgraph.schema.graph import Metapath, Step
 from distgraph.store.reader import Store
 
@@ -57,15 +57,19 @@ def random_walks(
     )
     walks = np.empty((steps + 1, len(starts)), np.int32)
     walks[0] = starts
-    for position in range(steps):
-        step = path[position % len(path)]
-        if position and not bias.p == bias.q == 1:
-            last = path[(position - 1) % len(path)]
-            trail = walks[position - 1 : position + 1]
+    ahead = tuple(path[position % len(path)] for position in range(steps))
+    first_order = bias.p == bias.q == 1
+    stride = max(1, steps) if first_order and len(client.shards) == 1 else 1
+    for position in range(0, steps, stride):
+        if position and not first_order:
+            trail, (last, step) = (
+                walks[position - 1 : position + 1],
+                ahead[position - 1 : position + 1],
+            )
             walks[position + 1] = _biased_step(client, last, step, trail, keys, position, bias)
         else:
-            query = NextNode(step, position, bias.weighted)
-            walks[position + 1] = client.ask(query, walks[position], keys)
+            query = Stride(ahead[position : position + stride], position, bias.weighted)
+            walks[position + 1 : position + 1 + stride] = client.ask(query, walks[position], keys).T
     return walks.T
 
 
@@ -92,7 +96,8 @@ def _biased_step(
     arrived, waiting, attempt = np.full(len(here), -1, np.int32), np.flatnonzero(here >= 0), 0
     while len(waiting):
         counter = attempt << 32 | position
-        proposed = client.ask(NextNode(step, counter, bias.weighted), here[waiting], keys[waiting])
+        query = Stride((step,), counter, bias.weighted)
+        proposed = client.ask(query, here[waiting], keys[waiting]).ravel()
         weights = np.full(len(waiting), 1 / bias.q)
         if step.end == last.end and bias.q != 1:
             weights[client.ask(Linked(last), before[waiting], proposed)] = 1
