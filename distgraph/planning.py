@@ -30,8 +30,8 @@ from distgraph.training.settings import Schedule
 
 LARGEST_TRIAL_BUILD = 2 << 30
 TRIAL_STEPS, TRIAL_WORKERS = 3, 4
-SHARD_PROCESS, WORKER_PROCESS = 300 << 20, 650 << 20
-"""Python and its libraries, with Ray's buffers."""
+SHARD_PROCESS, WORKER_PROCESS = 260 << 20, 900 << 20
+"""Python and its libraries, Ray's buffers and the allocator's slack, as measured."""
 COPIES_IN_A_STEP = 4
 """Of each stage's rows: its value, its gradient and what is kept between the two."""
 TABLE_COPIES = 4

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -92,9 +91,9 @@ def test_tables_and_layers_past_the_budget_lie_in_files_and_give_the_same_bits(
         "task.ranked_nodes=2",
     ]
     train(config, *settings)
-    mapped, mmap = [], spill.mmap.mmap
-    recording = SimpleNamespace(mmap=lambda file, size: mapped.append(size) or mmap(file, size))
-    monkeypatch.setattr(spill, "mmap", recording)
+    mapped, in_file = [], spill._in_file
+    monkeypatch.setattr(spill, "SMALL", 1 << 16)
+    monkeypatch.setattr(spill, "_in_file", lambda size: mapped.append(size) or in_file(size))
     train(config, *settings, "cluster.memory=1MiB", f"output={tmp_path}/b")
     assert sum(mapped) > 4 << 20
     assert np.array_equal(*(embeddings_in(tmp_path / run, "n")[1] for run in ("out", "b")))

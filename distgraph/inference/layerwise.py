@@ -34,7 +34,7 @@ from distgraph.sampling.stages import (
 )
 from distgraph.store.spill import large_zeros
 
-CHUNK_NUMBERS = 1 << 25
+CHUNK_NUMBERS = 1 << 24
 """The numbers that one chunk may read. A node whose neighbours have more is a chunk alone."""
 COPIES = 8
 """What a node's own arithmetic costs, as a multiple of the vectors that it reads."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distgraph.arrays import Floats, Nodes
+from distgraph.arrays import Floats, Nodes, chunks
 from distgraph.sampling.features import (
     FeatureMeans,
     FeatureQuery,
@@ -21,6 +21,8 @@ from distgraph.sampling.shard import Part, Reply, Shard
 from distgraph.store.reader import Store
 from distgraph.traffic import Traffic, array_bytes
 
+FILL_NUMBERS = 1 << 20
+
 
 def front_remote_shards(
     store: Store,
@@ -31,15 +33,15 @@ def front_remote_shards(
 ) -> list[Shard]:
     """The cache is divided so that each type with dense features has the same share cached."""
     dense = {
-        info.name: (info.count, 4 * info.features.width)
+        info.name: (info.count, info.features.width)
         for info in store.manifest.nodes
         if info.features and not info.features.sparse
     }
-    total = sum(count * size for count, size in dense.values())
+    total = sum(4 * count * width for count, width in dense.values())
     share = cache_bytes / max(1, total * sum(remote))
-    rows = {name: most for name, (count, _) in dense.items() if (most := int(count * share))}
+    sizes = {name: (int(n * share), width) for name, (n, width) in dense.items() if n * share >= 1}
     return [
-        CachedShard(MeteredShard(shard, traffic), rows, traffic) if far else shard
+        CachedShard(MeteredShard(shard, traffic), sizes, traffic) if far else shard
         for shard, far in zip(shards, remote, strict=True)
     ]
 
@@ -70,8 +72,11 @@ class MeteredShard:
 class CachedShard:
     """Keeps the features of the shard's nodes with most edges. Replies are the same to the bit."""
 
-    def __init__(self, shard: MeteredShard, most: dict[str, int], traffic: Traffic) -> None:
-        self._shard, self._most, self._traffic = shard, most, traffic
+    def __init__(
+        self, shard: MeteredShard, sizes: dict[str, tuple[int, int]], traffic: Traffic
+    ) -> None:
+        """`sizes` has the rows to cache and their width, by node type."""
+        self._shard, self._sizes, self._traffic = shard, sizes, traffic
         self._cached: dict[str, tuple[Nodes, Floats]] = {}
         self._filling = threading.Lock()
 
@@ -85,7 +90,7 @@ class CachedShard:
     def _divide(self, part: Part) -> tuple[Part, Callable[[Any], Reply]]:
         """What the shard must still be asked, and how its reply becomes the whole one."""
         query = part.query
-        if not isinstance(query, Features | FeatureMeans) or query.node_type not in self._most:
+        if not isinstance(query, Features | FeatureMeans) or query.node_type not in self._sizes:
             return part, lambda reply: reply
         slot_of_row, matrix = self._rows_of(part)
         slots = slot_of_row.take(part.rows, mode="clip")
@@ -112,11 +117,15 @@ class CachedShard:
                 none = part._replace(
                     rows=part.rows[:0], nodes=part.nodes[:0], extra=None, hidden=Hidden()
                 )
-                rows = self._fill(none._replace(query=HottestRows(kind, self._most[kind])))
-                matrix = self._fill(none._replace(query=Features(kind), rows=rows))
+                rows = self._fill(none._replace(query=HottestRows(kind, self._sizes[kind][0])))
+                matrix = np.empty((len(rows), self._sizes[kind][1]), np.float32)
+                # In pieces, because Ray's shared memory stays resident in both processes.
+                size = max(1, FILL_NUMBERS // matrix.shape[1])
+                for piece, out in zip(chunks(rows, size), chunks(matrix, size), strict=True):
+                    out[:] = self._fill(none._replace(query=Features(kind), rows=piece))
                 slots = np.full(rows.max(initial=0) + 2, -1, np.int32)
                 slots[rows] = np.arange(len(rows))
-                self._cached[kind] = slots, matrix.astype(np.float32)
+                self._cached[kind] = slots, matrix
         return self._cached[kind]
 
     def _fill(self, part: Part) -> Any:

@@ -21,7 +21,7 @@ from distgraph.training.state import Position, State
 FORMAT = 1
 MANIFEST = "manifest.json"
 DENSE = "dense.safetensors"
-PART_BYTES = 1 << 26
+PART_BYTES = 1 << 25
 KEPT = 2
 
 Identity = dict[str, Any]
