@@ -24,16 +24,17 @@ from distgraph.sampling.remote import front_remote_shards
 from distgraph.sampling.stages import Derived, Learned, Stage, unchanged, waves
 from distgraph.store.reader import Store
 from distgraph.tasks import TASKS
-from distgraph.traffic import Traffic
+from distgraph.traffic import Traffic, array_bytes
 from distgraph.training.batches import Batches
 from distgraph.training.settings import Schedule
 
 LARGEST_TRIAL_BUILD = 2 << 30
 TRIAL_STEPS, TRIAL_WORKERS = 3, 4
-SHARD_PROCESS, WORKER_PROCESS = 260 << 20, 900 << 20
-"""Python and its libraries, Ray's buffers and the allocator's slack, as measured."""
-COPIES_IN_A_STEP = 4
-"""Of each stage's rows: its value, its gradient and what is kept between the two."""
+SHARD_PROCESS, WORKER_PROCESS = 250 << 20, 620 << 20
+"""Python and its libraries."""
+BATCH_COPIES, REPLY_COPIES = 10, 20
+"""Of a worker's batch and of its replies: those in flight, gradients, and the slack of glibc and
+of Ray's shared memory. All four figures are fitted to one measured run; see docs/sizing.md."""
 TABLE_COPIES = 4
 """The weights, two Adam moments and the best weights so far."""
 
@@ -56,7 +57,7 @@ def plan(config: Config, observe: Observer) -> dict[str, Any]:
     model = MODELS[config.model.name](config.model, needs)
     if estimate.store_bytes > LARGEST_TRIAL_BUILD:
         sizes = estimate.store_bytes, estimate.shard_bytes
-        return _sizes(config, outline.store, model, [], *sizes, batch=0) | {"traffic": None}
+        return _sizes(config, outline.store, model, [], *sizes) | {"traffic": None}
     with tempfile.TemporaryDirectory(prefix="distgraph-") as folder:
         trial = msgspec.structs.replace(
             config, graph=msgspec.structs.replace(config.graph, store=folder)
@@ -71,7 +72,7 @@ def _from_trial(config: Config, store: Store, observe: Observer) -> dict[str, An
     config = resolve(config, local)
     schedule = msgspec.convert(config.train, Schedule, from_attributes=True)
     ranks = range(0, workers, math.ceil(workers / TRIAL_WORKERS))
-    totals, rows = Counter[str](), []
+    totals, batch = Counter[str](), 0
     for rank in ranks:
         traffic, remote = Traffic(), [True] * len(local.shards)
         shards = front_remote_shards(
@@ -82,23 +83,25 @@ def _from_trial(config: Config, store: Store, observe: Observer) -> dict[str, An
         batches.train_batch(0)  # fills the caches
         before = traffic.totals()
         for epoch in range(TRIAL_STEPS):
-            nodes = batches.train_batch(epoch * batches.per_epoch).inputs.plan.nodes
-            rows.append(sum(len(nodes[stage]) * _width(stage, model) for stage in nodes))
+            sampled = batches.train_batch(epoch * batches.per_epoch).inputs.plan
+            nodes, given = sampled.nodes, [*sampled.attributes.values(), *sampled.slots.values()]
+            computed = sum(len(nodes[stage]) * _width(stage, model) for stage in nodes)
+            batch = max(batch, 4 * computed + array_bytes(given))
             for stage, read in _stored_rows(list(nodes)):
                 # The index out and the row back; for a table, its gradient out as well.
                 size = 4 + 4 * read.width * (2 if isinstance(read, Learned) else 1)
                 traffic.add("table_bytes", len(nodes[stage]) * size * (workers - 1) // workers)
         totals += traffic.totals() - before
     scale = workers / len(ranks) / TRIAL_STEPS
-    files = store.manifest.files
+    replies = int((totals["structure_bytes"] + totals["feature_bytes"]) * scale / workers)
     by_shard = Counter[str]()
-    for name, file in files.items():
+    for name, file in store.manifest.files.items():
         by_shard[name.split("/")[1] if name.startswith("shards/") else ""] += file.size
     store_bytes = by_shard.total()
     del by_shard[""]
-    sizes = _sizes(
-        config, store, model, task.stages, store_bytes, max(by_shard.values()), 4 * max(rows)
-    )
+    sizes = _sizes(config, store, model, task.stages, store_bytes, max(by_shard.values()))
+    sizes["memory"]["shard"] += REPLY_COPIES * replies
+    sizes["memory"]["worker"] += REPLY_COPIES * replies + BATCH_COPIES * batch
     names = "requests", "structure_bytes", "feature_bytes", "table_bytes"
     return sizes | {
         "train": {
@@ -115,7 +118,6 @@ def _sizes(
     more: list[Stage],
     disk: int,
     shard_disk: int,
-    batch: int,
 ) -> dict[str, Any]:
     manifest, workers = store.manifest, config.cluster.workers
     stages = [s for wave in waves([*model.training_stages(), *more], training=True) for s in wave]
@@ -130,7 +132,7 @@ def _sizes(
     cache = min(
         config.cluster.cache_bytes, sum(4 * i.count * i.features.width for i in dense if i.features)
     )
-    training = (TABLE_COPIES * tables) // workers + COPIES_IN_A_STEP * batch
+    training = (TABLE_COPIES * tables) // workers
     inference = (tables + _inference_peak(model, store)) // workers + 2 * 4 * CHUNK_NUMBERS
     # A shard never reads the edge ids, which are 8 of the bytes in each direction of an edge.
     unread = 16 * sum(info.count for info in manifest.relations) // manifest.shards
