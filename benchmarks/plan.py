@@ -35,9 +35,8 @@ def main():
             "memory": {"shard": max(peaks["shards"]), "worker": max(peaks["workers"])},
             "traffic": {name: last["traffic"].get(name, 0) for name in plan["traffic"]},
         }
-    print(
-        f"Store: {plan['disk']['store']:,} bytes. {last['examples'] / last['seconds']:.0f} examples/s."
-    )
+    print(f"The store has {plan['disk']['store']:,} bytes.")
+    print(f"{last['examples'] / last['seconds']:.0f} examples/s in the last epoch.")
     for section, values in measured.items():
         for name, value in values.items():
             planned = plan[section][name]

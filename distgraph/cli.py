@@ -145,7 +145,11 @@ def _train(config: "Config") -> None:
 def main() -> None:
     try:
         app(prog_name="distgraph")
-    except (InputError, RunError, OSError) as error:
+    except Exception as error:
+        from distgraph.store.transfer import storage_errors
+
+        if not isinstance(error, (InputError, RunError, *storage_errors())):
+            raise
         print(f"Error: {error}", file=sys.stderr)
         refused = isinstance(error, InputError | PermissionError | NotADirectoryError)
         sys.exit(2 if refused else 1)

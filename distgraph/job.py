@@ -74,6 +74,8 @@ def work(
     shard_memory: Callable[[], list[int]] = list,
 ) -> Metrics:
     """Collective. The metrics are complete on rank 0."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     limit_libraries()
     keep_freed_memory()
     job.output.check_visible()

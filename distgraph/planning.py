@@ -104,9 +104,7 @@ def _from_trial(config: Config, store: Store, observe: Observer) -> dict[str, An
     sizes["memory"]["worker"] += REPLY_COPIES * replies + BATCH_COPIES * batch
     names = "requests", "structure_bytes", "feature_bytes", "table_bytes"
     return sizes | {
-        "train": {
-            key: getattr(schedule, key) for key in ("batch_size", "fanout", "steps_per_epoch")
-        },
+        "train": {"batch_size": schedule.batch_size, "fanout": schedule.fanout},
         "traffic": {name: round(totals[name] * scale) for name in names},
     }
 
@@ -124,10 +122,8 @@ def _sizes(
     tables = derived = 0
     for stage, read in _stored_rows(stages):
         size = 4 * read.width * store.node_info(stage.node_type).count
-        tables, derived = (
-            tables + size * isinstance(read, Learned),
-            derived + size * isinstance(read, Derived),
-        )
+        tables += size * isinstance(read, Learned)
+        derived += size * isinstance(read, Derived)
     dense = [info for info in manifest.nodes if info.features and not info.features.sparse]
     cache = min(
         config.cluster.cache_bytes, sum(4 * i.count * i.features.width for i in dense if i.features)

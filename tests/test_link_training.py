@@ -1,8 +1,10 @@
+import math
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from graphs import MODELS, losses, train
 from link_graphs import (
     both_ways,
@@ -168,3 +170,13 @@ def test_a_link_run_resumes_to_the_bit(tmp_path, kind):
     train(config, *QUICK, "train.halve_every=2", "train.epochs=3")
     resumed = train(config, *QUICK, "train.halve_every=2")
     assert (losses(resumed), resumed["test"]) == (losses(straight), straight["test"])
+
+
+def test_a_batch_larger_than_the_graph_still_leaves_edges_to_learn_from(tmp_path):
+    config = link_config(tmp_path, multiplex_tables())
+    metrics = train(
+        config, "train.batch_size=100000", "train.epochs=25", "task.pair_features=false"
+    )
+    resolved = yaml.safe_load(Path(config["output"], "config.yaml").read_text())
+    assert resolved["train"]["batch_size"] == math.ceil(metrics["history"][0]["examples"] / 2)
+    assert metrics["test"]["auc"] > 0.8

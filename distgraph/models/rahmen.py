@@ -49,11 +49,8 @@ class Rahmen(Model):
             module: nn.Module
             if len(schema.node_types) > 1:
                 # The layers' weights serve all types, so all start equally wide.
-                module, motifs, shared = (
-                    InputMap(reads, settings.width, settings.dropout),
-                    (),
-                    reads,
-                )
+                motifs, shared = (), reads
+                module = InputMap(reads, settings.width, settings.dropout)
             else:
                 module = narrow_inputs(shared, settings)
             self.inputs.append(module)

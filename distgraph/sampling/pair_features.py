@@ -9,7 +9,7 @@ import numpy as np
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact
-from distgraph.sampling.pair_queries import Contacts, Linked, Overlap
+from distgraph.sampling.pair_queries import ContactCounts, Contacts, Linked, Overlap
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.splits import hidden_nodes
@@ -115,8 +115,8 @@ class PairCounter:
         degrees = np.zeros(self._client.count(node_type), np.float32)
         for end in self._client.schema.node_types:
             if steps := self._between(node_type, end):
-                for nodes, lists in self._client.scan(Contacts(steps)):
-                    degrees[nodes] += np.diff(lists.offsets)
+                for nodes, counts in self._client.scan(ContactCounts(Contacts(steps))):
+                    degrees[nodes] += counts
         return degrees
 
 

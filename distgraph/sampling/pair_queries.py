@@ -47,19 +47,26 @@ class Contacts:
 
 
 @dataclass(frozen=True)
-class Overlap:
+class ContactCounts:
+    contacts: Contacts
+
+    @property
+    def node_type(self) -> str:
+        return self.contacts.node_type
+
+    def answer(self, shard: LocalShard, part: Part) -> Array:
+        return np.diff(self.contacts.answer(shard, part).offsets)
+
+
+@dataclass(frozen=True)
+class Overlap(ContactCounts):
     """Each node's contacts against row `extra` of `lists`, which has nodes and their degrees.
 
     [pairs, 4]: the node's contacts, the shared ones, and the sums of 1 / log(degree) and of
     1 / degree over the shared ones. A hub's list stays on its shard and is read once.
     """
 
-    contacts: Contacts
     lists: Ragged
-
-    @property
-    def node_type(self) -> str:
-        return self.contacts.node_type
 
     def answer(self, shard: LocalShard, part: Part) -> Floats:
         nodes, slots = compact(part.nodes, shard.store.node_info(self.node_type).count)

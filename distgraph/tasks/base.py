@@ -95,7 +95,8 @@ class Task(nn.Module):
         """Make the weights for embeddings that are [n, relations, width], or else [n, width]."""
         raise NotImplementedError
 
-    def default_batch_size(self, *, whole: bool) -> int:
+    def batch_size(self, given: int | None, *, whole: bool) -> int:
+        """The user's, or the default for a graph that trains whole or sampled."""
         raise NotImplementedError
 
     def train_batch(self, examples: Array, key: int) -> Batch:

@@ -1,5 +1,6 @@
 """Link prediction: tell each batch's edges, hidden from the model, from random pairs."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -20,8 +21,9 @@ from distgraph.tasks.links.protocol import Few, LinkSettings
 from distgraph.tasks.links.scorers import PlainScorer, Similarity
 from distgraph.tasks.links.task import LinkTask
 
-HIDDEN_AT_ONCE = 0.1
-"""The share of the edges that a whole-graph step targets, unless the user sets a batch size."""
+HIDDEN_AT_ONCE, MOST_HIDDEN = 0.1, 0.5
+"""The share of the edges that a whole-graph step targets by default, and that any step may.
+Targets are hidden, so a batch of all edges would leave none to learn from."""
 FOR_THE_SCORER = 0.2
 """The share of the pairs that trains the feature scorer and never the embeddings. Embeddings
 remember the pairs that trained them, so on those the scorer would learn to trust them too much."""
@@ -52,11 +54,12 @@ class LinkPrediction(LinkTask):
             # This loss ignores the offset, and Adam would make full steps of rounding errors.
             plain.offset.requires_grad_(False)
 
-    def default_batch_size(self, *, whole: bool) -> int:
+    def batch_size(self, given: int | None, *, whole: bool) -> int:
         # An undirected edge is two examples, and either hides it.
         twice = any(relation in self.client.view.undirected for relation in self.targets)
-        most = -int(-self.train_size * HIDDEN_AT_ONCE // (1 + twice))
-        return most if whole else min(most, 1024)
+        edges = self.train_size / (1 + twice)
+        usual, most = math.ceil(edges * HIDDEN_AT_ONCE), math.ceil(edges * MOST_HIDDEN)
+        return min(given, most) if given else min(usual, most if whole else 1024)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         edges: dict[Relation, tuple[Nodes, Nodes]] = {}

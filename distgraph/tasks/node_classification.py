@@ -75,8 +75,8 @@ class NodeClassification(Task):
         classes = nn.Linear(width * max(1, len(relations)), len(self.labels.classes))
         self.head = nn.Sequential(nn.Flatten(), classes)
 
-    def default_batch_size(self, *, whole: bool) -> int:
-        return self.train_size if whole else 1024
+    def batch_size(self, given: int | None, *, whole: bool) -> int:
+        return given or (self.train_size if whole else 1024)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         return self._batch(self.labels.train[examples])

@@ -64,10 +64,8 @@ class SkipGram(LinkTask):
 
     def __init__(self, settings: SkipGramSettings, client: ShardClient, group: Group) -> None:
         super().__init__(settings, client, group)
-        self._paths, self._bias = (
-            self._choose_paths(),
-            Bias(settings.p, settings.q, settings.weighted),
-        )
+        self._paths = self._choose_paths()
+        self._bias = Bias(settings.p, settings.q, settings.weighted)
         self._bias.check(client.store, self._paths)
         self._starts = [
             np.flatnonzero(self.client.degrees(path[0])).astype(np.int32) for path in self._paths
@@ -88,9 +86,9 @@ class SkipGram(LinkTask):
             for kind in self.node_types
         ]
 
-    def default_batch_size(self, *, whole: bool) -> int:
+    def batch_size(self, given: int | None, *, whole: bool) -> int:
         pairs = 2 * self.settings.walk_steps * min(self.settings.window, self.settings.walk_steps)
-        return max(1, (WHOLE_PAIRS if whole else SAMPLED_PAIRS) // pairs)
+        return given or max(1, (WHOLE_PAIRS if whole else SAMPLED_PAIRS) // pairs)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         walks = split_by_size(examples, self._sizes)

@@ -14,7 +14,7 @@ from distgraph.sampling.shard import LocalShard
 from distgraph.tasks.base import Batch, Task
 from distgraph.threads import thread_count
 from distgraph.training.prefetch import ahead
-from distgraph.training.settings import Schedule, fits_whole
+from distgraph.training.settings import Schedule, epoch_steps, fits_whole
 
 SMALLEST_VALID_BATCH = 1024
 
@@ -27,7 +27,7 @@ class Prepared(NamedTuple):
 class Batches:
     def __init__(self, model: Model, task: Task, schedule: Schedule) -> None:
         self._model, self._task, self._schedule = model, task, schedule
-        self.per_epoch = schedule.steps_per_epoch
+        self.per_epoch = epoch_steps(task.train_size, schedule.batch_size, schedule.steps_per_epoch)
         self._unchanging: dict[str, Prepared] = {}
         self._small = fits_whole(model.training_stages(), task.client.store)
         remote = not all(isinstance(shard, LocalShard) for shard in task.client.shards)

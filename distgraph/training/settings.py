@@ -14,7 +14,6 @@ from distgraph.settings import Count, Positive, Seed, Settings, Weight
 from distgraph.store.reader import Store
 from distgraph.tasks.base import Task
 
-MOST_STEPS = 2**31 - 1
 WHOLE_ROWS = 500_000
 WHOLE_EDGES = 60_000_000
 WHOLE_FEATURES = 200_000_000
@@ -52,7 +51,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     epochs: int
     patience: int
     batch_size: int
-    steps_per_epoch: int
+    steps_per_epoch: int | None
     fanout: int | Literal["all"]
     learning_rate: float
     table_learning_rate: float
@@ -70,15 +69,15 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
     """Only graph and config decide, never the machine, so that a run is the same everywhere."""
     examples, store = task.train_size, task.client.store
     whole = given.fanout in (None, "all") and fits_whole(model.training_stages(), store)
-    batch_size = given.batch_size or task.default_batch_size(whole=whole)
-    steps = min(math.ceil(examples / batch_size), given.steps_per_epoch or MOST_STEPS)
+    batch_size = task.batch_size(given.batch_size, whole=whole)
+    steps = epoch_steps(examples, batch_size, given.steps_per_epoch)
     rate = given.learning_rate or task.learning_rate
     return Schedule(
         # The more steps an epoch has, the fewer epochs it takes to converge or to show a stall.
-        epochs=given.epochs or min(300, max(10, 10_000 // steps)),
+        epochs=given.epochs or min(300, max(10, (1500 if whole else 10_000) // steps)),
         patience=given.patience or max(3, math.ceil(30 / math.sqrt(steps))),
         batch_size=batch_size,
-        steps_per_epoch=steps,
+        steps_per_epoch=given.steps_per_epoch,
         fanout=given.fanout or ("all" if whole else 10),
         learning_rate=rate,
         table_learning_rate=given.table_learning_rate or rate * task.table_pace,
@@ -87,6 +86,10 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
         seed=given.seed,
         checkpoint_seconds=given.checkpoint_seconds,
     )
+
+
+def epoch_steps(examples: int, batch_size: int, most: int | None) -> int:
+    return min(math.ceil(examples / batch_size), most or examples)
 
 
 def fits_whole(outputs: Sequence[Stage], store: Store) -> bool:
