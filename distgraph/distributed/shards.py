@@ -76,6 +76,7 @@ def start_shards(store: Store, workers: int, memory: int) -> list[RemoteShard]:
             ray.remote(ShardActor)
             .options(
                 num_cpus=0,
+                memory=1 << 20,  # Ray places an actor that asks for nothing at random
                 max_restarts=-1,
                 max_task_retries=-1,
                 max_concurrency=workers,  # the kernels release the GIL
