@@ -10,12 +10,12 @@ model:
     - movie-actor-movie-director-movie
   dropout: 0.2
   input_dropout: 0.8
-  reconstruction: 1
+  reconstruction: 0.2
 task:
   kind: node-classification
   target: movie
 train:
-  learning_rate: 0.003
+  learning_rate: 0.0015
   weight_decay: 0.02
-  patience: 20
+  patience: 40
 output: runs/imdb
