@@ -79,7 +79,8 @@ class LinkPrediction(LinkTask):
                 pairs.append(self._with_negatives(own, entry[part], key, for_scorer=for_scorer))
                 described.append(for_scorer)
         hidden = hide(self.client.view, edges, self.newcomers(key))
-        return self.pair_batch(self.client.hiding(hidden), pairs, described)
+        size = sum(map(len, pairs)) // (1 + self.settings.negatives)
+        return self.pair_batch(self.client.hiding(hidden), pairs, described, size)
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         terms: dict[str, list[torch.Tensor]] = {}

@@ -87,10 +87,12 @@ class LinkTask(Task):
     def valid_batch(self, examples: Array) -> Batch:
         positions = split_by_size(self.group.share(examples), list(map(len, self._valid)))
         pairs = [valid[chosen] for valid, chosen in zip(self._valid, positions, strict=True)]
-        return self.pair_batch(self.client, pairs, [self.scorer.has_features] * len(pairs))
+        return self.pair_batch(
+            self.client, pairs, [self.scorer.has_features] * len(pairs), sum(map(len, pairs))
+        )
 
     def pair_batch(
-        self, client: ShardClient, pairs: Sequence[Pairs], described: Sequence[bool]
+        self, client: ShardClient, pairs: Sequence[Pairs], described: Sequence[bool], size: int
     ) -> Batch:
         """`described` says which of the pairs get features, which `client` computes."""
         ends = [end for p in pairs for end in ((p.relation.src, p.src), (p.relation.dst, p.dst))]
@@ -103,10 +105,9 @@ class LinkTask(Task):
                 pairs, seeds.slots[::2], seeds.slots[1::2], described, strict=True
             )
         ]
-        edges = sum(int(p.exists.sum()) for p in pairs)
         return Batch(
             seeds.nodes,
-            edges,
+            size,
             scored,
             seeds.repeats,
             hidden=client.hidden,
