@@ -9,7 +9,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from distgraph.reporting.events import Began, EpochEnded, Event, Noted, Observer, Stepped, ignore
 
-SECONDS_BETWEEN_LINES = 5
+SILENCE_BEFORE_EPOCH, SILENCE_BEFORE_STEP = 3, 20
+"""Seconds. A step is logged only in an epoch so long that the log would seem to stall."""
 
 
 @contextmanager
@@ -34,9 +35,9 @@ def show_progress(*, enabled: bool = True) -> Iterator[Observer]:
     bar = bars.add_task("Starting", total=None, scores="")
     last_line = 0.0
 
-    def log(text: str, *, always: bool = False) -> None:
+    def log(text: str, silence: float) -> None:
         nonlocal last_line
-        if bars.disable and (always or time.monotonic() - last_line > SECONDS_BETWEEN_LINES):
+        if bars.disable and time.monotonic() - last_line >= silence:
             console.print(text)
             last_line = time.monotonic()
 
@@ -46,7 +47,7 @@ def show_progress(*, enabled: bool = True) -> Iterator[Observer]:
             case Began(activity):
                 bars.remove_task(bar)
                 bar = bars.add_task(activity, total=None, scores="")
-                log(activity, always=True)
+                log(activity, 0)
             case Noted(text):
                 console.print(text)
             case Stepped(epoch, epochs, step, steps):
@@ -54,13 +55,13 @@ def show_progress(*, enabled: bool = True) -> Iterator[Observer]:
                 done = (epoch - 1) * steps + step
                 bars.update(bar, description=text, completed=done, total=epochs * steps)
                 if step < steps:
-                    log(text)
+                    log(text, SILENCE_BEFORE_STEP)
             case EpochEnded(epoch, loss, valid):
                 scores = ", ".join(
                     [f"loss {loss:.4f}", *(f"valid {k} {v:.4f}" for k, v in valid.items())]
                 )
                 bars.update(bar, scores=scores)
-                log(f"Epoch {epoch}: {scores}")
+                log(f"Epoch {epoch}: {scores}", SILENCE_BEFORE_EPOCH)
 
     with bars:
         yield observe
