@@ -7,7 +7,6 @@ Real batches are sampled in this process, as one worker on each machine would sa
 
 import argparse
 
-import msgspec
 import numpy as np
 
 from distgraph.config import load_config
@@ -38,7 +37,7 @@ class Recording:
 def measure(config, store, machines, cache):
     """Bytes a step over all workers: of distinct rows, and as sent."""
     local, plain, sent = ShardClient(store).shards, 0, 0
-    schedule = msgspec.convert(config.train, Schedule, from_attributes=True)
+    schedule = Schedule.of(config.train)
     row_bytes = 4 * store.node_info("paper").features.width + 4
     for rank in range(machines):
         remote = [n * machines // len(local) != rank or machines == 1 for n in range(len(local))]

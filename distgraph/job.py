@@ -81,7 +81,7 @@ def work(
     job.output.check_visible()
     hosts = group.gather(socket.gethostname())
     set_budget(job.config.cluster.memory_bytes(hosts.count(hosts[group.rank])))
-    schedule = msgspec.convert(job.config.train, Schedule, from_attributes=True)
+    schedule = Schedule.of(job.config.train)
     model, task = assemble(job.config, client, group)
     runner = Runner(
         [*model.training_stages(), *task.stages], job.store, group, device, schedule.seed

@@ -21,7 +21,7 @@ from distgraph.pipeline import open_store, resolve
 from distgraph.reporting.events import Began, Observer
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.remote import front_remote_shards
-from distgraph.sampling.stages import Derived, Learned, Stage, unchanged, waves
+from distgraph.sampling.stages import Derived, Learned, Stage, needed_stages, unchanged
 from distgraph.store.reader import Store
 from distgraph.tasks import TASKS
 from distgraph.traffic import Traffic, array_bytes
@@ -70,7 +70,7 @@ def _from_trial(config: Config, store: Store, observe: Observer) -> dict[str, An
     observe(Began("Sampling trial batches"))
     local, workers = ShardClient(store), config.cluster.workers
     config = resolve(config, local)
-    schedule = msgspec.convert(config.train, Schedule, from_attributes=True)
+    schedule = Schedule.of(config.train)
     ranks = range(0, workers, math.ceil(workers / TRIAL_WORKERS))
     totals, batch = Counter[str](), 0
     for rank in ranks:
@@ -118,7 +118,7 @@ def _sizes(
     shard_disk: int,
 ) -> dict[str, Any]:
     manifest, workers = store.manifest, config.cluster.workers
-    stages = [s for wave in waves([*model.training_stages(), *more], training=True) for s in wave]
+    stages = needed_stages([*model.training_stages(), *more])
     tables = derived = 0
     for stage, read in _stored_rows(stages):
         size = 4 * read.width * store.node_info(stage.node_type).count

@@ -16,7 +16,7 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.motifs import MOTIFS, count_motifs
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.stages import Along, Derived, Own, Stage, waves
+from distgraph.sampling.stages import Along, Derived, Own, Stage, needed_stages
 from distgraph.schema.graph import Step
 
 SMOOTHINGS = 15
@@ -25,7 +25,7 @@ MOST_MOTIF_EDGES = 100_000_000
 
 
 def derived_reads(outputs: list[Stage]) -> list[Derived]:
-    stages = (stage for wave in waves(outputs, training=True) for stage in wave)
+    stages = needed_stages(outputs)
     return list(dict.fromkeys(r for stage in stages for r in stage.reads if isinstance(r, Derived)))
 
 

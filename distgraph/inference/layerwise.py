@@ -28,9 +28,9 @@ from distgraph.sampling.stages import (
     Own,
     Read,
     Stage,
+    needed_stages,
     sources,
     unchanged,
-    waves,
 )
 from distgraph.store.spill import large_zeros
 
@@ -43,7 +43,7 @@ WALKS_PER_FANOUT = 8
 
 def stage_order(outputs: list[Stage]) -> Iterator[tuple[Stage, set[Stage]]]:
     """Each stage after its sources, with those of them that no later stage reads."""
-    order = [stage for wave in waves(outputs, training=False) for stage in wave]
+    order = needed_stages(outputs, training=False)
     readers = Counter(source for stage in order for source in sources(stage, training=False))
     readers.update(outputs)
     for stage in reversed(order):

@@ -28,7 +28,7 @@ from distgraph.sampling.stages import (
     Own,
     Read,
     Stage,
-    waves,
+    needed_stages,
 )
 from distgraph.store.reader import Store
 
@@ -82,8 +82,7 @@ class Runner:
                 derive_key(seed, "table", stage.name),
                 group,
             )
-            for wave in waves(stages, training=True)
-            for stage in wave
+            for stage in needed_stages(stages)
             for read in stage.reads
             if isinstance(read, Learned)
         }

@@ -105,6 +105,11 @@ def waves(outputs: Iterable[Stage], *, training: bool) -> list[list[Stage]]:
     return [[s for s in order if depth[s] == level] for level in range(max(depth.values()) + 1)]
 
 
+def needed_stages(outputs: Iterable[Stage], *, training: bool = True) -> list[Stage]:
+    """The waves, laid end to end."""
+    return [stage for wave in waves(outputs, training=training) for stage in wave]
+
+
 def sources(stage: Stage, *, training: bool) -> list[Stage]:
     return [
         read.source

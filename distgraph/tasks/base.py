@@ -1,9 +1,10 @@
 """The task protocol: what a batch is, its loss and its metrics."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import nn
@@ -27,6 +28,15 @@ Losses = dict[str, tuple[torch.Tensor, int]]
 """By name, a sum over this worker's share of the batch, and how many terms it has."""
 Predict = Callable[[str, pa.Table], None]
 """Takes a piece of this worker's predictions, and the name of the folder that it goes to."""
+
+
+def average(each: Iterable[Scores]) -> Scores:
+    """Of each metric, over the runs or relations that have it."""
+    values: dict[str, list[float]] = {}
+    for scores in each:
+        for name, value in scores.items():
+            values.setdefault(name, []).append(value)
+    return {name: float(np.mean(found)) for name, found in values.items()}
 
 
 class TaskSettings(Settings, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ import msgspec
 
 from distgraph.models.base import Model
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.stages import Along, AttributeMean, Attributes, Stage, waves
+from distgraph.sampling.stages import Along, AttributeMean, Attributes, Stage, needed_stages
 from distgraph.schema.graph import Metapath
 from distgraph.settings import Count, Positive, Seed, Settings, Weight
 from distgraph.store.reader import Store
@@ -60,6 +60,10 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     checkpoint_seconds: float
 
+    @classmethod
+    def of(cls, resolved: TrainSettings) -> "Schedule":
+        return msgspec.convert(resolved, cls, from_attributes=True)
+
     @property
     def most_neighbours(self) -> int:
         return ALL if self.fanout == "all" else self.fanout
@@ -94,7 +98,7 @@ def epoch_steps(examples: int, batch_size: int, most: int | None) -> int:
 
 def fits_whole(outputs: Sequence[Stage], store: Store) -> bool:
     rows = edges = features = 0
-    for stage in (stage for wave in waves(outputs, training=True) for stage in wave):
+    for stage in needed_stages(outputs):
         info = store.node_info(stage.node_type)
         rows += info.count
         for read in stage.reads:

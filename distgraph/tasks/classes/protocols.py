@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.svm import LinearSVC
 
 from distgraph.arrays import Array, Floats
-from distgraph.tasks.base import Scores
+from distgraph.tasks.base import Scores, average
 from distgraph.tasks.classes.metrics import f1_scores
 
 FRACTIONS = (0.2, 0.4, 0.6, 0.8)
@@ -34,7 +34,7 @@ def svm_scores(embeddings: Floats, truth: Array) -> dict[str, Scores]:
                     svm = LinearSVC(dual=False).fit(embeddings[fit], truth[fit])
                 runs.append(f1_scores(truth[rest], svm.predict(embeddings[rest])))
         if runs:
-            scores[str(fraction)] = _mean(runs)
+            scores[str(fraction)] = average(runs)
     return scores
 
 
@@ -44,7 +44,7 @@ def kmeans_scores(embeddings: Floats, truth: Array) -> Scores:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             kmeans = KMeans(len(np.unique(truth)), n_init=len(states), random_state=state)
             runs.append(agreement(truth, kmeans.fit_predict(embeddings)))
-    return _mean(runs)
+    return average(runs)
 
 
 def agreement(truth: Array, clusters: Array) -> Scores:
@@ -58,7 +58,3 @@ def agreement(truth: Array, clusters: Array) -> Scores:
 def _states(truth: Array) -> range:
     repeats = REPEATS * FULL_REPEATS_UP_TO // (len(truth) * len(np.unique(truth)))
     return range(FIRST_STATE, FIRST_STATE + min(REPEATS, max(1, repeats)))
-
-
-def _mean(runs: list[Scores]) -> Scores:
-    return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}

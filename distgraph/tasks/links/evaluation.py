@@ -11,7 +11,7 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.queries import Degrees
 from distgraph.schema.graph import Relation, Step
 from distgraph.store.buffers import to_arrow
-from distgraph.tasks.base import Predict, Scores
+from distgraph.tasks.base import Predict, Scores, average
 from distgraph.tasks.links.judges import (
     MODEL,
     PAIRS_AT_ONCE,
@@ -20,7 +20,7 @@ from distgraph.tasks.links.judges import (
     Verdicts,
     join_verdicts,
 )
-from distgraph.tasks.links.metrics import average, pair_metrics
+from distgraph.tasks.links.metrics import pair_metrics
 from distgraph.tasks.links.pairs import Pairs, Role, evaluated_share, held_out
 from distgraph.tasks.links.protocol import LinkSettings
 from distgraph.tasks.links.ranking import default_ranked_nodes, rank_edges

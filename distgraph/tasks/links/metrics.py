@@ -1,7 +1,5 @@
 """Link metrics. Where scores tie, each is its expectation over the orders of the tied items."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from distgraph.arrays import Array
@@ -52,15 +50,6 @@ def rank_metrics(sums: Array, k: int) -> Scores:
     names = ["mrr", "hits@1", f"hits@{k}", f"recall@{k}", f"ndcg@{k}"]
     counts = [edges] * 3 + [nodes] * 2
     return {name: total / n for name, total, n in zip(names, totals, counts, strict=True)}
-
-
-def average(each: Iterable[Scores]) -> Scores:
-    """Of each metric, over the relations that have it."""
-    values: dict[str, list[float]] = {}
-    for scores in each:
-        for name, value in scores.items():
-            values.setdefault(name, []).append(value)
-    return {name: float(np.mean(found)) for name, found in values.items()}
 
 
 def _above_and_tied(ascending: Array, scores: Array) -> tuple[Array, Array]:

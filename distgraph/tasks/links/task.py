@@ -17,10 +17,10 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.hiding import Newcomers
 from distgraph.sampling.negatives import Negatives
 from distgraph.sampling.pair_features import PairCounter
-from distgraph.tasks.base import MOST_VALIDATED, Batch, Embeddings, Predict, Scores, Task
+from distgraph.tasks.base import MOST_VALIDATED, Batch, Embeddings, Predict, Scores, Task, average
 from distgraph.tasks.links.evaluation import Evaluation
 from distgraph.tasks.links.judges import Judges
-from distgraph.tasks.links.metrics import average, pair_metrics
+from distgraph.tasks.links.metrics import pair_metrics
 from distgraph.tasks.links.pairs import Pairs, held_out, split_by_size
 from distgraph.tasks.links.protocol import LinkSettings, choose_targets, training_graph
 from distgraph.tasks.links.scorers import LinkScorer, PlainScorer, pair_features
