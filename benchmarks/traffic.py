@@ -9,8 +9,8 @@ import argparse
 
 import numpy as np
 
+from distgraph.assembly import assemble
 from distgraph.config import load_config
-from distgraph.job import assemble
 from distgraph.nn.group import Group
 from distgraph.pipeline import open_store, resolve
 from distgraph.sampling.client import ShardClient

@@ -93,7 +93,7 @@ def build(
     with show_progress() as observe, ExitStack() as stack:
         executor = None
         if actors or (actors is None and "RAY_ADDRESS" in os.environ):
-            from distgraph.config import ClusterSettings
+            from distgraph.cluster_settings import ClusterSettings
             from distgraph.distributed.build import shared_build
             from distgraph.distributed.cluster import connected
 

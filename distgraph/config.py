@@ -2,22 +2,22 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 import msgspec
 import yaml
 
-from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
+from distgraph.cluster_settings import ClusterSettings
 from distgraph.errors import InputError, suggestion
 from distgraph.files import Place
-from distgraph.models import MODELS
+from distgraph.models import MODELS, find_model
 from distgraph.models.base import ModelSettings
 from distgraph.reporting.prometheus import MonitoringSettings
-from distgraph.settings import Location, Positive, Processes, Settings, parse_section, parse_value
+from distgraph.settings import Location, parse_section, parse_value
 from distgraph.tasks import TASKS
-from distgraph.tasks.base import TaskSettings
+from distgraph.tasks.base import Task, TaskSettings
 from distgraph.training.settings import TrainSettings
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -28,29 +28,6 @@ class GraphSection(GraphSettings, frozen=True, kw_only=True):
 
     undirected: bool | list[str | int] = False
     precision: Literal["single", "half"] = "single"
-
-
-class ClusterSettings(Settings, frozen=True, kw_only=True):
-    shards: Processes | None = None
-    workers: Processes = 1
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    address: str | None = None
-    local_reads: bool = True
-    cache: str | Literal[0] = "256MiB"
-    memory: str | None = None
-    build_actors: Annotated[int, msgspec.Meta(ge=0, le=65_535)] | None = None
-    wait_seconds: Positive = 120.0
-
-    def __post_init__(self) -> None:
-        _ = self.cache_bytes, self.memory_bytes(1)  # refuses bad sizes now
-
-    @property
-    def cache_bytes(self) -> int:
-        return 0 if self.cache in (0, "0") else memory_budget(str(self.cache), key="cluster.cache")
-
-    def memory_bytes(self, sharing: int) -> int:
-        """For a process's arrays that grow with the graph, if `sharing` are on its machine."""
-        return memory_budget(self.memory, sharing, "cluster.memory")
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
@@ -79,7 +56,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     graph = parse_section(raw["graph"], GraphSection, "graph")
     if not graph.tables and not graph.store:
         raise InputError("The config names no graph. Set graph.tables, or graph.store if built.")
-    task = _parse_choice(raw["task"], "task", "kind", TASKS)
+    task = _parse_choice(raw["task"], "task", "kind", TASKS, _find_task)
     if isinstance(raw["model"], dict):
         raw["model"] = {**TASKS[task.kind].model_defaults, **raw["model"]}
     return Config(
@@ -88,7 +65,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
             tables=graph.tables and str(Place.at(graph.tables)),
             store=str(Place.at(graph.store) if graph.store else output / "graph"),
         ),
-        model=_parse_choice(raw["model"], "model", "name", MODELS),
+        model=_parse_choice(raw["model"], "model", "name", MODELS, find_model),
         task=task,
         train=parse_section(_optional(raw, "train"), TrainSettings, "train"),
         cluster=parse_section(_optional(raw, "cluster"), ClusterSettings, "cluster"),
@@ -160,14 +137,18 @@ def _optional(raw: Mapping[str, Any], key: str) -> object:
     return {} if raw.get(key) is None else raw[key]
 
 
-def _parse_choice(raw: object, section: str, key: str, choices: Mapping[str, Any]) -> Any:
+def _parse_choice(
+    raw: object, section: str, key: str, choices: Iterable[str], find: Callable[[str], Any]
+) -> Any:
     """A section whose `key` decides which other keys it may have."""
     if not isinstance(raw, Mapping) or key not in raw:
         raise InputError(
             f"Config key {section}.{key} is missing. Set it to one of: {', '.join(choices)}."
         )
-    choice = str(raw[key])
-    if choice not in choices:
-        hint = suggestion(choice, choices)
-        raise InputError(f"Config key {section}.{key} cannot be {choice!r}. {hint}")
-    return parse_section(raw, choices[choice].settings_type, section)
+    return parse_section(raw, find(str(raw[key])).settings_type, section)
+
+
+def _find_task(kind: str) -> type[Task]:
+    if kind not in TASKS:
+        raise InputError(f"Config key task.kind cannot be {kind!r}. {suggestion(kind, TASKS)}")
+    return TASKS[kind]

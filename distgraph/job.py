@@ -9,12 +9,12 @@ import msgspec
 import torch
 
 from distgraph.allocator import keep_freed_memory, peak_memory
+from distgraph.assembly import assemble
 from distgraph.config import Config, dump_config
 from distgraph.inference.derived import derive, derived_reads
 from distgraph.inference.export import embedding_tables, part_files
 from distgraph.inference.layerwise import LayerWise
-from distgraph.models import MODELS
-from distgraph.models.base import Model, Needs
+from distgraph.models.base import Model
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.nn.runner import Runner
@@ -25,7 +25,6 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
 from distgraph.store.reader import Store
 from distgraph.store.spill import set_budget
-from distgraph.tasks import TASKS
 from distgraph.tasks.base import Task
 from distgraph.threads import limit_libraries
 from distgraph.training import checkpoints
@@ -46,23 +45,6 @@ class Job:
     store: Store
     output: Output
     identity: checkpoints.Identity
-
-
-def configured(config: Config, client: ShardClient) -> ShardClient:
-    undirected = client.schema.find_undirected(config.graph.undirected)
-    return client.viewing(undirected=undirected, half=config.graph.precision == "half")
-
-
-def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, Task]:
-    """The same weights on every worker, without disturbing the caller's generator."""
-    client = configured(config, client)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.train.seed)
-        task = TASKS[config.task.kind](config.task, client, group)
-        needs = Needs(task.client, task.node_types, task.featureless)
-        model = MODELS[config.model.name](config.model, needs)
-        task.attach(config.model.width, model.relations)
-    return model, task
 
 
 def work(

@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 import msgspec
 import torch
 
+from distgraph.assembly import assemble
 from distgraph.building.build import build_store
 from distgraph.config import Config
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.inference.derived import check_derivable, derived_reads
-from distgraph.job import Job, Metrics, assemble, work
+from distgraph.job import Job, Metrics, work
 from distgraph.nn.group import Group
 from distgraph.output import Output
 from distgraph.reporting.events import Began, Noted, Observer, ignore, stages_to

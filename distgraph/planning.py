@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
+from distgraph.assembly import assemble, configured
 from distgraph.building.build import current_store
 from distgraph.building.survey import survey
 from distgraph.config import Config
 from distgraph.files import Place
 from distgraph.inference.layerwise import CHUNK_NUMBERS, stage_order
-from distgraph.job import assemble, configured
-from distgraph.models import MODELS
+from distgraph.models import find_model
 from distgraph.models.base import Model, Needs
 from distgraph.nn.group import Group
 from distgraph.pipeline import open_store, resolve
@@ -54,7 +54,7 @@ def plan(config: Config, observe: Observer) -> dict[str, Any]:
     outline = ShardClient(Store(Place.at(str(config.graph.store)), estimate.manifest))
     client, task = configured(config, outline), TASKS[config.task.kind]
     needs = Needs(client, task.embedded_types(config.task, client), task.featureless)
-    model = MODELS[config.model.name](config.model, needs)
+    model = find_model(config.model.name)(config.model, needs)
     if estimate.store_bytes > LARGEST_TRIAL_BUILD:
         sizes = estimate.store_bytes, estimate.shard_bytes
         return _sizes(config, outline.store, model, [], *sizes) | {"traffic": None}

@@ -3,8 +3,8 @@
 import numpy as np
 from graphs import config_for
 
+from distgraph.assembly import assemble
 from distgraph.config import load_config
-from distgraph.job import assemble
 from distgraph.nn.group import Group
 from distgraph.pipeline import prepare
 from distgraph.reporting.events import ignore

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from distgraph.assembly import assemble
 from distgraph.config import load_config
-from distgraph.job import assemble
 from distgraph.nn.group import Group
 from distgraph.nn.runner import Inputs, Runner
 from distgraph.pipeline import prepare

@@ -9,7 +9,7 @@ from table_files import assert_same_store, build, upload, varied_tables
 
 from distgraph.building.build import build_store
 from distgraph.building.settings import GraphSettings
-from distgraph.config import ClusterSettings
+from distgraph.cluster_settings import ClusterSettings
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.store.scratch import Block

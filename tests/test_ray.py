@@ -11,7 +11,8 @@ import yaml
 from graphs import command, config_for, losses, metrics_in, train
 from processes import eventually, free_port, running
 
-from distgraph.config import ClusterSettings, load_config
+from distgraph.cluster_settings import ClusterSettings
+from distgraph.config import load_config
 from distgraph.distributed.cluster import connected
 from distgraph.errors import InputError
 from distgraph.pipeline import run

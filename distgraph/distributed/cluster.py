@@ -13,7 +13,7 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-from distgraph.config import ClusterSettings
+from distgraph.cluster_settings import ClusterSettings
 from distgraph.errors import RunError
 from distgraph.threads import thread_count
 

@@ -12,7 +12,7 @@ import ray.train
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
-from distgraph.config import ClusterSettings
+from distgraph.cluster_settings import ClusterSettings
 from distgraph.distributed.cluster import connected
 from distgraph.distributed.rendezvous import torch_config
 from distgraph.distributed.shards import RemoteShard, start_shards

@@ -79,7 +79,8 @@ class LayerWise:
             fetched = fetch_reads(self._client, {stage: chunk}, ALL, self._walks, self._key)
             fetched |= self._neighbourhoods(fetched)
             arguments = [self._read(stage, read, chunk, fetched.get(read)) for read in stage.reads]
-            values = stage.compute(Context(chunk, None), *arguments).numpy(force=True)
+            context = Context.of(stage, chunk, None, self._runner.watcher)
+            values = stage.compute(context, *arguments).numpy(force=True)
             if result is None:
                 result = large_zeros((len(nodes), *values.shape[1:]))
             result[filled : filled + len(chunk)] = values

@@ -86,6 +86,7 @@ class RahmenLayer(nn.Module):
         super().__init__()
         count, width = len(schema.relations), settings.width
         self.number = {relation: n for n, relation in enumerate(schema.relations)}
+        self.names = [schema.short_name(relation) for relation in schema.relations]
         self.attention = settings.attention
         both_ways = any(r.src == r.dst and r not in schema.undirected for r in schema.relations)
         # All start as one rotation, so that an untrained layer already makes neighbours alike.
@@ -98,7 +99,7 @@ class RahmenLayer(nn.Module):
             self.queries = glorot(count, settings.attention_width, count)
 
     def forward(
-        self, steps: Sequence[Step], _context: Context, own: torch.Tensor, *around: Neighbourhood
+        self, steps: Sequence[Step], context: Context, own: torch.Tensor, *around: Neighbourhood
     ) -> torch.Tensor:
         count = len(self.number)
         own = own.expand(count, -1, -1) if own.dim() == 2 else own.transpose(0, 1)
@@ -110,6 +111,8 @@ class RahmenLayer(nn.Module):
             return convolved.transpose(0, 1)
         scores = torch.tanh(convolved @ self.keys) @ self.queries  # [r, n, s]
         weights = scores.softmax(0 if self.attention == "outputs" else 2)
+        if context.watch:
+            context.watch(self.names, weights.transpose(0, 1))
         return weights.transpose(0, 1) @ convolved.transpose(0, 1)
 
     def _by_source(

@@ -1,6 +1,8 @@
 """What a stage is given: its context with keyed dropout, and its neighbours' vectors."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from distgraph.arrays import Array, Floats, Nodes, Offsets
 from distgraph.jit import kernel
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.keys import derive_key, draw
+from distgraph.sampling.stages import Stage
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,22 @@ class Neighbourhood:
         return self.mean() @ weight
 
 
+Watcher = Callable[[Stage, Nodes, Sequence[str], torch.Tensor], None]
+"""Takes a stage, and what `Context.watch` is given for its nodes."""
+
+
 @dataclass(frozen=True)
 class Context:
     nodes: Nodes
     key: int | None
     """Particular to the seed, step and stage. None outside training."""
+    watch: Callable[[Sequence[str], torch.Tensor], None] | None = None
+    """Where set, a stage that mixes views or relations calls it with their names and the weights
+    that it gives them: [nodes, sources], or [nodes, outputs, sources] for multi-embeddings."""
+
+    @classmethod
+    def of(cls, stage: Stage, nodes: Nodes, key: int | None, watcher: Watcher | None) -> "Context":
+        return cls(nodes, key, watcher and partial(watcher, stage, nodes))
 
     def site_key(self, site: str) -> int | None:
         return None if self.key is None else derive_key(self.key, site)

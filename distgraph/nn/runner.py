@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from distgraph.arrays import Array, Nodes
-from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.context import Context, Neighbourhood, Watcher
 from distgraph.nn.group import Group, mean_over_workers
 from distgraph.nn.rows import Exchange, NodeRows
 from distgraph.nn.sparse import SparseMatrix
@@ -72,6 +72,8 @@ class Runner:
         self, stages: Iterable[Stage], store: Store, group: Group, device: torch.device, seed: int
     ) -> None:
         self.group, self.device = group, device
+        self.watcher: Watcher | None = None
+        """Sees the attention weights of passes outside training."""
         self.derived: dict[Derived, Mapping[str, NodeRows]] = {}
         """Filled in by the caller, for every such read."""
         self.tables = {
@@ -129,7 +131,10 @@ class Runner:
                     )
 
         for stage, nodes in reversed(plan.nodes.items()):
-            context = Context(nodes, None if key is None else derive_key(key, stage.name))
+            if key is None:
+                context = Context.of(stage, nodes, None, self.watcher)
+            else:
+                context = Context(nodes, derive_key(key, stage.name))
             values[stage] = stage.compute(context, *(argument(stage, read) for read in stage.reads))
             if stage in plan.slots:
                 done.outputs[stage] = rows(stage, stage)

@@ -1,0 +1,31 @@
+"""The `cluster` section of a config."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from distgraph.building.memory import memory_budget
+from distgraph.settings import Positive, Processes, Settings
+
+
+class ClusterSettings(Settings, frozen=True, kw_only=True):
+    shards: Processes | None = None
+    workers: Processes = 1
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    address: str | None = None
+    local_reads: bool = True
+    cache: str | Literal[0] = "256MiB"
+    memory: str | None = None
+    build_actors: Annotated[int, msgspec.Meta(ge=0, le=65_535)] | None = None
+    wait_seconds: Positive = 120.0
+
+    def __post_init__(self) -> None:
+        _ = self.cache_bytes, self.memory_bytes(1)  # refuses bad sizes now
+
+    @property
+    def cache_bytes(self) -> int:
+        return 0 if self.cache in (0, "0") else memory_budget(str(self.cache), key="cluster.cache")
+
+    def memory_bytes(self, sharing: int) -> int:
+        """For a process's arrays that grow with the graph, if `sharing` are on its machine."""
+        return memory_budget(self.memory, sharing, "cluster.memory")
