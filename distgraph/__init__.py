@@ -7,6 +7,7 @@ sampling never loads torch.
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from distgraph.config import ConfigSource
     from distgraph.sampling.graph import Graph
 
-__all__ = ["InputError", "RunError", "build", "open_graph", "set_threads", "train"]
+__all__ = ["InputError", "RunError", "build", "open_graph", "set_threads", "sweep", "train"]
 
 
 def train(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[str, Any]:
@@ -37,6 +38,25 @@ def train(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[
     checked = load_config(config, overrides)
     with show_progress(enabled=progress) as observe:
         return run(checked, observe)
+
+
+def sweep(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[str, Any]:
+    """Run the trials of a sweep that have not finished, and select on validation.
+
+    The arguments are those of `train`. A trial that fails gives a RuntimeWarning, so that the
+    results of the others are still returned.
+
+    Returns:
+        The contents of sweep.json.
+    """
+    from distgraph.reporting.progress import show_progress
+    from distgraph.sweeps.run import run_sweep
+
+    with show_progress(enabled=progress) as observe:
+        summary = run_sweep(config, overrides, observe)
+    for failure in summary["failures"]:
+        warnings.warn(failure, RuntimeWarning, stacklevel=2)
+    return summary
 
 
 def build(

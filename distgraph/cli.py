@@ -40,6 +40,21 @@ def train(config: ConfigFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def sweep(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Compare models, settings and seeds, and select on validation."""
+    from distgraph.reporting.progress import show_progress
+    from distgraph.reporting.tables import print_sweep
+    from distgraph.sweeps.run import run_sweep
+
+    with show_progress() as observe:
+        summary = run_sweep(config, overrides or (), observe)
+    print_sweep(summary)
+    if failures := summary["failures"]:
+        heading = f"Trials that failed: {len(failures)}. The same command tries them again."
+        raise RunError("\n".join([heading, *failures]))
+
+
+@app.command()
 def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Check tables and config, and estimate disk, memory and traffic."""
     from distgraph import planning

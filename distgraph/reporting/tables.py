@@ -6,6 +6,13 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from distgraph.reporting.standings import (
+    Entry,
+    baseline_entries,
+    setting_entries,
+    verdict,
+    with_spread,
+)
 from distgraph.store.manifest import Manifest
 
 
@@ -27,6 +34,23 @@ def print_results(metrics: Mapping[str, Any], output: str) -> None:
     )
     scorer = [f"Scorer: {metrics['scorer']}"] if "scorer" in metrics else []
     _print(_table(["", *names], cells), *scorer, f"Results are in {output}")
+
+
+def print_sweep(summary: Mapping[str, Any]) -> None:
+    metrics = summary["metrics"]
+    header = ["", *(name.replace(".", "\n", 1) for name in metrics), "runs", "CPU s"]
+
+    def cells(entry: Entry) -> list[str]:
+        cpu = entry.mean.get("cpu_seconds")
+        scores = (with_spread(entry, name) for name in metrics)
+        return [entry.label, *scores, entry.runs, "" if cpu is None else f"{cpu:.1f}"]
+
+    _print(
+        _table(header, map(cells, [*setting_entries(summary), *baseline_entries(summary)])),
+        *summary["notes"],
+        *verdict(summary),
+        f"Results are in {summary['output']}",
+    )
 
 
 def describe_store(manifest: Manifest) -> dict[str, Any]:

@@ -1,0 +1,26 @@
+"""A run's scores under flat names, such as `test.auc` or `baselines.majority.macro_f1`."""
+
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+NOT_SCORES = {"history", "relations", "protocol", "cluster", "peak_memory"}
+
+
+def flat_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """`svm.macro_f1` is the mean over the SVM's fractions, as the papers give it."""
+    history = metrics["history"]
+    scores = dict(_leaves(history[metrics["best_epoch"] - 1]["valid"], "valid."))
+    scores |= _leaves({name: part for name, part in metrics.items() if name not in NOT_SCORES})
+    fractions = list(metrics.get("svm", {}).values())
+    for name in fractions[0] if fractions else ():
+        scores[f"svm.{name}"] = fmean(each[name] for each in fractions)
+    return scores | {"epochs": len(history)}
+
+
+def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif isinstance(value, int | float) and value == value:  # NaN is not JSON
+            yield f"{prefix}{name}", float(value)

@@ -1,0 +1,129 @@
+"""A sweep's summary as rows and sentences, for the terminal and the page alike."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Summary = Mapping[str, Any]
+CLEAR_LEAD = 2
+"""In standard errors of the difference."""
+SECTIONS_OF_FRACTIONS = ("valid", "test", "svm", "warm", "cold", "plain", "baselines")
+
+
+@dataclass(frozen=True)
+class Entry:
+    system: str
+    mean: Mapping[str, float]
+    sd: Mapping[str, float]
+    values: Mapping[str, Any] = field(default_factory=dict)
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    finished: int = 0
+    selected: bool = False
+    has_rivals: bool = False
+    """Whether its system has other settings."""
+
+    @property
+    def label(self) -> str:
+        star = " *" if self.selected and self.has_rivals else ""
+        return self.name + star
+
+    @property
+    def name(self) -> str:
+        return f"{self.system}: {describe(self.values)}" if self.values else self.system
+
+    @property
+    def runs(self) -> str:
+        whole = self.finished == len(self.trials)
+        return str(self.finished or "") if whole else f"{self.finished} of {len(self.trials)}"
+
+
+def setting_entries(summary: Summary) -> list[Entry]:
+    return [
+        Entry(
+            name,
+            *(setting[key] for key in ("mean", "sd", "values", "trials", "finished")),
+            selected=number == system["selected"],
+            has_rivals=len(system["settings"]) > 1,
+        )
+        for name, system in summary["systems"].items()
+        for number, setting in enumerate(system["settings"])
+    ]
+
+
+def ranking(summary: Summary) -> list[Entry]:
+    """Each system's selected setting, the best on validation first."""
+    select = summary["select"]
+    selected = (entry for entry in setting_entries(summary) if entry.selected)
+    return sorted(selected, key=lambda e: e.mean[select] * (1 if select == "valid.loss" else -1))
+
+
+def baseline_entries(summary: Summary) -> list[Entry]:
+    """None unless all systems were tested on the same data."""
+    best = ranking(summary)[0].mean if summary["best"] is not None else {}
+    found: dict[str, dict[str, float]] = {}
+    for key, value in best.items():
+        if key.startswith("baselines."):
+            _, name, metric = key.split(".", 2)
+            found.setdefault(name, {})[f"test.{metric}"] = value
+    shown = {name: mean for name, mean in found.items() if mean.keys() & set(summary["metrics"])}
+    return [Entry(f"baseline: {name}", mean, {}) for name, mean in shown.items()]
+
+
+def verdict(summary: Summary) -> list[str]:
+    if summary["best"] is None:
+        return []
+    select, (best, *others) = summary["select"], ranking(summary)
+    lines = []
+    if any(entry.has_rivals for entry in [best, *others]):
+        lines.append(f"A star marks each system's best setting by {select}.")
+    if others or best.has_rivals:
+        lines.append(f"Best by {select}: {best.name}, with {with_spread(best, select)}.")
+    if others:
+        lines.append(_lead(best, others[0], select))
+    metric = select.replace("valid.", "test.")
+    baselines = [entry for entry in baseline_entries(summary) if metric in entry.mean]
+    if baselines and metric in best.mean:
+        rival = max(baselines, key=lambda entry: entry.mean[metric])
+        gap = 100 * (best.mean[metric] - rival.mean[metric])
+        lines.append(
+            f"On {metric}, {best.system} is {abs(gap):.2f} points "
+            f"{'above' if gap >= 0 else 'below'} the strongest {rival.system}."
+        )
+    return lines
+
+
+def with_spread(entry: Entry, metric: str) -> str:
+    if metric not in entry.mean:
+        return ""
+    spread = f" ± {figure(metric, entry.sd[metric])}" if metric in entry.sd else ""
+    return figure(metric, entry.mean[metric]) + spread
+
+
+def figure(metric: str, value: float) -> str:
+    """Scores are in percent, as papers give them."""
+    return f"{100 * value:.2f}" if is_fraction(metric) else f"{value:.4g}"
+
+
+def is_fraction(metric: str) -> bool:
+    return metric.split(".")[0] in SECTIONS_OF_FRACTIONS and not metric.endswith("loss")
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value_text(value)}" for key, value in values.items())
+
+
+def value_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def _lead(best: Entry, second: Entry, metric: str) -> str:
+    lead = abs(best.mean[metric] - second.mean[metric])
+    said = f"It leads {second.system} by {figure(metric, lead)}"
+    if metric not in best.sd or metric not in second.sd:
+        return f"{said}. One run each cannot tell that from chance: raise sweep.seeds."
+    error = math.hypot(*(e.sd[metric] / math.sqrt(e.finished) for e in (best, second)))
+    if lead > CLEAR_LEAD * error:
+        return f"{said}, which is more than the spread between runs explains."
+    return f"{said}, which is within the spread between runs."

@@ -1,0 +1,1 @@
+"""Many runs from one file: systems, settings and seeds, compared on validation data."""

@@ -1,0 +1,133 @@
+"""Check every run of a sweep before any starts, building each graph once."""
+
+import hashlib
+import inspect
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from distgraph.config import Config, load_config
+from distgraph.errors import InputError
+from distgraph.files import Place
+from distgraph.models import MODELS, find_model
+from distgraph.pipeline import open_store, resolve
+from distgraph.reporting.events import Began, Observer
+from distgraph.sampling.client import ShardClient
+from distgraph.store.fingerprint import digest_of
+from distgraph.store.reader import Store
+from distgraph.sweeps.design import Design, Raw, Variant, blamed_on, changed
+from distgraph.sweeps.trial import Trial
+
+EXAM_KEYS = (
+    "target",
+    "split_seed",
+    "valid_fraction",
+    "test_fraction",
+    "folds",
+    "fold",
+    "strict",
+    "inductive",
+    "eval_negatives",
+)
+"""The task's keys that decide what validation asks."""
+Recipe = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A variant that has passed its checks."""
+
+    variant: Variant
+    trials: list[Trial]
+    config: Config
+    """Of its first trial, as the user would run it."""
+    shards: int
+    exam: str
+    """Equal for candidates whose validation scores can be compared."""
+
+
+def check_design(design: Design, observe: Observer) -> list[Candidate]:
+    loaded = []
+    for variant in design.variants:
+        with blamed_on(variant):
+            loaded.append([(raw, load_config(raw)) for _, raw in variant.configs])
+    stores = _open_stores([pair for pairs in loaded for pair in pairs], design.output, observe)
+    observe(Began("Checking every trial's config"))
+    candidates = []
+    for variant, pairs in zip(design.variants, loaded, strict=True):
+        try:
+            with blamed_on(variant):
+                configs = [(config, stores[_recipe(config)]) for _, config in pairs]
+                candidates.append(_candidate(design, variant, configs))
+        except InputError as error:
+            if not variant.optional:
+                raise
+            design.notes.append(f"Left out. {error}")
+    return candidates
+
+
+def _candidate(design: Design, variant: Variant, configs: list[tuple[Config, Store]]) -> Candidate:
+    trials, exams, seeds = [], [], design.settings.seeds
+    for (repeat, raw), (config, store) in zip(variant.configs, configs, strict=True):
+        resolved = resolve(config, ShardClient(store))
+        graph = store.manifest.fingerprint
+        exams.append([graph, *(getattr(resolved.task, key, None) for key in EXAM_KEYS)])
+        first, slug = config.train.seed, re.sub(r"[^\w-]+", "-", config.model.name)[-40:]
+        identity = _identity(resolved, graph)
+        for seed in range(first, first + seeds) if isinstance(seeds, int) else dict.fromkeys(seeds):
+            place = design.output / "trials" / f"{slug}-{identity}-{seed}"
+            own = {"graph.tables": None, "graph.store": str(store.place), "output": str(place)}
+            # Nobody scrapes a trial's folder, and stopping the server takes half a second.
+            quiet = {} if raw.get("monitoring") else {"monitoring.enabled": False}
+            trials.append(Trial(changed(raw, own | quiet | {"train.seed": seed}), seed, repeat))
+    config, store = configs[0]
+    alone = msgspec.structs.replace(
+        config,
+        graph=msgspec.structs.replace(config.graph, store=str(store.place)),
+        train=msgspec.structs.replace(config.train, seed=trials[0].seed),
+    )
+    return Candidate(variant, trials, alone, store.manifest.shards, digest_of(exams))
+
+
+def _identity(resolved: Config, graph: str) -> str:
+    """A digest of all that decides a trial's results, apart from its seed."""
+    train = msgspec.structs.replace(resolved.train, seed=0, checkpoint_seconds=0)
+    reading = resolved.graph.undirected, resolved.graph.precision
+    parts = graph, reading, resolved.model, resolved.task, train, _own_code(resolved.model.name)
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:12]
+
+
+def _own_code(name: str) -> list[bytes]:
+    """The files that define a user's model and its bases."""
+    if name in MODELS:
+        return []
+    modules = (inspect.getmodule(kind) for kind in find_model(name).__mro__)
+    own = (m for m in modules if m and m.__name__.split(".")[0] not in ("distgraph", "torch"))
+    return [Path(file).read_bytes() for module in own if (file := vars(module).get("__file__"))]
+
+
+def _recipe(config: Config) -> Recipe:
+    graph = config.graph
+    return graph.store, graph.tables, graph.unknown_ids, graph.missing_features
+
+
+def _open_stores(
+    loaded: list[tuple[Raw, Config]], output: Place, observe: Observer
+) -> dict[Recipe, Store]:
+    """Systems nearly always share one. If they build others, each gets a place in the output."""
+    distinct = {_recipe(config): (raw["graph"].get("store"), config) for raw, config in loaded}
+    placed: dict[Recipe, Config] = {}
+    for recipe, (named, config) in distinct.items():
+        if sum(other[0] == recipe[0] for other in distinct) > 1:
+            if named:
+                raise InputError(
+                    f"The sweep builds different graphs, but graph.store is {named} for all of "
+                    "them. Leave the key out, or give each system its own."
+                )
+            place = str(output / "graphs" / digest_of(recipe[1:])[:12])
+            graph = msgspec.structs.replace(config.graph, store=place)
+            config = msgspec.structs.replace(config, graph=graph)
+        placed[recipe] = config
+    return {recipe: open_store(config, observe) for recipe, config in placed.items()}

@@ -1,0 +1,61 @@
+"""A sweep's output: its summary, the best config, and which trials keep their large files."""
+
+import msgspec
+
+from distgraph.config import dump_config
+from distgraph.errors import InputError
+from distgraph.files import Place
+from distgraph.sweeps.summary import Standings, Summary
+from distgraph.sweeps.trial import RECORD, remove_bulk
+
+SUMMARY, BEST, TRIALS = "sweep.json", "best.yaml", "trials"
+MARK = ".sweep"
+"""In the trials' folder. It tells that these three names are a sweep's own."""
+
+
+def check_folder(place: Place) -> None:
+    if place.fs.isfile(place.path):
+        raise InputError(f"Config key output is {place}, which is a file. Name a folder.")
+    clashes = {child.name for child in place.children()} & {SUMMARY, BEST, TRIALS}
+    if clashes and not (place / TRIALS / MARK).exists():
+        raise InputError(
+            f"Config key output is {place}, which holds a {min(clashes)} that no sweep wrote and "
+            "that this one would replace. Name another folder."
+        )
+
+
+class SweepFolder:
+    def __init__(self, place: Place, keep: str) -> None:
+        self.place, self._keep = place, keep
+        self._thinned: set[str] = set()
+        (place / TRIALS / MARK).open_for_writing().close()
+
+    def write(self, standings: Standings) -> Summary:
+        summary = standings.summary()
+        (self.place / SUMMARY).write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+        if standings.best:
+            config = standings.best.candidate.config
+            alone = msgspec.structs.replace(config, output=str(self.place / "best"))
+            (self.place / BEST).write(dump_config(alone).encode())
+        else:
+            (self.place / BEST).remove()
+        return summary
+
+    def thin(self, standings: Standings, finished: list[str]) -> None:
+        """Only the first trial of a setting that is selected, or may yet be, stays whole."""
+        if self._keep == "all":
+            return
+        hopeful = [row for row in standings.rows if None in row.outcomes]
+        selected = [row or standings.systems[name][0] for name, row in standings.selected.items()]
+        kept = {row.candidate.trials[0].name for row in hopeful + selected if self._keep != "none"}
+        for name in set(finished) - kept - self._thinned:
+            remove_bulk(self.place / TRIALS / name)
+            self._thinned.add(name)
+
+    def finished_trials(self) -> list[str]:
+        """Those of earlier versions of the sweep too."""
+        return [
+            t.name
+            for t in (self.place / TRIALS).children()
+            if t.name != MARK and (t / RECORD).exists()
+        ]

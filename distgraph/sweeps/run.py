@@ -1,0 +1,64 @@
+"""From a sweep file to its summary: check, run what is missing, select."""
+
+import time
+from collections.abc import Sequence
+
+from distgraph.config import ConfigSource
+from distgraph.errors import InputError
+from distgraph.reporting.events import Noted, Observer
+from distgraph.reporting.standings import describe
+from distgraph.sweeps.checks import check_design
+from distgraph.sweeps.design import read_design
+from distgraph.sweeps.folder import SweepFolder, check_folder
+from distgraph.sweeps.schedule import is_spread, run_trials
+from distgraph.sweeps.summary import Standings, Summary
+from distgraph.sweeps.trial import Outcome, Trial
+
+SECONDS_BETWEEN_SUMMARIES = 5
+
+
+def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer) -> Summary:
+    """Trials that fail are listed in the summary."""
+    design = read_design(source, overrides)
+    settings = design.settings
+    if "." in (settings.select or "").removeprefix("valid."):
+        raise InputError(
+            f"Config key sweep.select cannot be {settings.select!r}, because only validation may "
+            "select. Name a validation metric, such as macro_f1, auc or loss."
+        )
+    check_folder(design.output)
+    candidates = check_design(design, observe)
+    cluster = candidates[0].config.cluster
+    spread = is_spread(cluster, max(c.shards for c in candidates), settings.parallel)
+    # Systems that come to the same config share their trials.
+    trials = {trial.name: trial for c in candidates for trial in c.trials}
+    labels = {trial.name: c.variant.label for c in candidates for trial in c.trials}
+    outcomes = {name: found for name, t in trials.items() if (found := t.earlier_outcome())}
+    missing = [trial for name, trial in trials.items() if name not in outcomes]
+    standings = Standings(design, candidates, outcomes)
+    folder = SweepFolder(design.output, settings.keep)
+    folder.write(standings)
+    finished, written = folder.finished_trials(), time.monotonic()
+    observe(Noted(f"Trials: {len(trials)}, of which {len(outcomes)} finished earlier."))
+
+    def ended(trial: Trial, outcome: Outcome) -> None:
+        nonlocal standings, written
+        outcomes[trial.name] = outcome
+        standings = Standings(design, candidates, outcomes)
+        score = outcome.scores.get(standings.select or "")
+        result = "finished" if score is None else f"{standings.select} {score:.4f}"
+        which = f"{labels[trial.name]}, {describe({'seed': trial.seed} | trial.repeat)}"
+        observe(Noted(f"[{len(outcomes)}/{len(trials)}] {which}: {outcome.error or result}"))
+        if not outcome.error:
+            finished.append(trial.name)
+        folder.thin(standings, finished)
+        if time.monotonic() - written >= SECONDS_BETWEEN_SUMMARIES:
+            folder.write(standings)
+            written = time.monotonic()
+
+    if missing:
+        run_trials(missing, cluster, settings.parallel, ended, observe, spread=spread)
+    folder.thin(standings, finished)
+    summary = folder.write(standings)
+    standings.check_metrics()
+    return summary
