@@ -29,6 +29,10 @@ class Fusion(nn.Module):
     def forward(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
         return self._encode(tops)[-1]
 
+    def parts(self, *tops: torch.Tensor) -> torch.Tensor:
+        """[views, n, width]: what each view adds to the embedding."""
+        return self._encode(tops)[1] @ self.encoder()[0].unflatten(0, (len(tops), -1))
+
     def error(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
         """[n, 1]: half the mean squared error of the views, plus that of the codes."""
         views, codes, joined, fused = self._encode(tops)

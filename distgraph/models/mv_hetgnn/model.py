@@ -12,8 +12,10 @@ from distgraph.models.inputs import InputMap, input_reads
 from distgraph.models.mv_hetgnn.encoder import EgoEncoder
 from distgraph.models.mv_hetgnn.fusion import Fusion
 from distgraph.models.views import Views, ViewSettings
+from distgraph.nn.context import Context
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Schema
+from distgraph.schema.metapaths import format_metapath
 from distgraph.schema.views import route
 from distgraph.settings import Rate, Weight
 
@@ -56,7 +58,9 @@ class MvHetGnn(Model):
             self.fusions.append(fusion)
             name = f"{layers}/{node_type}"
             errors.append(Stage(f"error{name}", node_type, tuple(map(Own, tops)), fusion.error))
-            fuse = fusion if layers == settings.layers else lambda *given: elu(fusion(*given))
+            names = [format_metapath(path, schema) for path in paths]
+            last = layers == settings.layers
+            fuse = partial(_watched, fusion, names) if last else lambda *given: elu(fusion(*given))
             return Stage(f"fused{name}", node_type, tuple(map(Own, tops)), fuse)
 
         self.embeddings = {kind: after(settings.layers, kind) for kind in node_types}
@@ -72,6 +76,16 @@ class MvHetGnn(Model):
             return {}
         overlaps = [fusion.overlap() for fusion in self.modules() if isinstance(fusion, Fusion)]
         return {"orthogonality": self.settings.orthogonality * torch.stack(overlaps).mean()}
+
+
+def _watched(
+    fusion: Fusion, names: Sequence[str], context: Context, *given: torch.Tensor
+) -> torch.Tensor:
+    """A view's share is the length of its part of the embedding, over the sum of such lengths."""
+    if context.watch:
+        lengths = fusion.parts(*given).norm(dim=2).T.clamp(min=1e-20)
+        context.watch(names, lengths / lengths.sum(1, keepdim=True))
+    return fusion(context, *given)
 
 
 def _seed_error(errors: Sequence[Stage], node_type: str, schema: Schema, weight: float) -> Stage:
