@@ -44,6 +44,8 @@ start() {
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled RAY_GRAFANA_HOST=DISABLED
     # Otherwise Ray finds its address by a route to a public DNS server, and listens on it.
     export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
+    # `ray job stop` kills a job 3 s after asking it to end, which is too soon for a checkpoint.
+    export RAY_JOB_STOP_WAIT_TIME_S=${RAY_JOB_STOP_WAIT_TIME_S:-120}
     if [[ $OSTYPE == linux* ]]; then export GLOO_SOCKET_IFNAME=lo; fi
     export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
 
