@@ -156,7 +156,7 @@ def _stored_rows(stages: list[Stage]) -> list[tuple[Stage, Learned | Derived]]:
 
 
 def _width(stage: Stage, model: Model) -> int:
-    return model.settings.width * (
+    return stage.width or model.settings.width * (
         1 if stage.compute is unchanged else max(1, len(model.relations))
     )
 

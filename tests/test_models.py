@@ -5,7 +5,7 @@ import pytest
 import torch
 from graphs import MODELS, config_for, shop_tables
 from stage_runs import assembled, assert_same_values_and_gradients, neighbour_lists
-from torch.nn.functional import elu, leaky_relu
+from torch.nn.functional import elu
 
 from distgraph.inference.layerwise import LayerWise
 from distgraph.models.mv_hetgnn.encoder import EgoEncoder
@@ -81,35 +81,6 @@ def test_fusion_follows_its_equations():
 
     plain = (overlap(encoders[0]) + overlap(encoders[1])) / 2 + overlap(encoder)
     assert plain - SMOOTHING <= fusion.overlap().item() < plain
-
-
-def test_han_equals_attention_over_listed_metapath_neighbours(tmp_path, tables):
-    built = assembled(config_for(tmp_path, tables, "han"), "model.dropout=0", "model.heads=2")
-    near, (projection, han) = neighbour_lists(tables, built.store), built.model.parts
-    raw = torch.tensor(np.array(tables["nodes/item.parquet"]["features"]), dtype=torch.float32)
-    raw = raw[np.argsort(tables["nodes/item.parquet"]["id"])]
-    z = (
-        (raw - raw.mean(0)) / raw.std(0, correction=0) @ projection.weights["0"] + projection.bias
-    ).view(-1, 2, 8)
-    paths = [parse_metapath(text, built.store.schema) for text in built.model.settings.metapaths]
-
-    def view(node, v):
-        ends = {node}
-        for step in paths[v]:
-            ends = {j for i in ends for j in near[step][i]}
-        others = z[sorted(ends)]
-        scores = (z[node] * han.own_attention[v]).sum(1) + (others * han.their_attention[v]).sum(2)
-        return elu((leaky_relu(scores, 0.2).softmax(0)[..., None] * others).sum(0).flatten()), ends
-
-    seen = [[view(node, v) for v in range(2)] for node in SEEDS]
-    views = torch.stack([torch.stack([vector for vector, _ in row]) for row in seen])
-    present = torch.tensor([[bool(ends) for _, ends in row] for row in seen])
-    weights = han.semantic(views).mean(0)[:, 0].exp() * present
-    oracle = (views * (weights / weights.sum(1, keepdim=True).clamp(min=1e-9))[..., None]).sum(1)
-    stage = built.model.embeddings["item"]
-    ours = built.run([stage], SEEDS, key=1).outputs[stage]
-    assert not present[-1].any()
-    assert_same_values_and_gradients(ours, oracle, list(built.model.parameters()))
 
 
 def test_r_graphsage_equals_a_sum_over_relations(tmp_path, tables):

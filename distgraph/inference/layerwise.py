@@ -3,30 +3,26 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import torch
 
 from distgraph.arrays import Floats, Nodes
-from distgraph.nn.context import Context, Neighbourhood
-from distgraph.nn.rows import NodeRows, owned_nodes, take_rows
-from distgraph.nn.runner import Runner, as_features
-from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.rows import NodeRows, owned_nodes
+from distgraph.nn.runner import Inputs, Pass, Runner
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.compaction import compact_together
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.planner import fetch_reads
+from distgraph.sampling.planner import COUNTING_WALKS, plan_stage
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.stages import (
     Along,
     AttributeMean,
     Attributes,
-    BatchMean,
+    Degree,
     Derived,
+    Instances,
     Learned,
     Own,
-    Read,
     Stage,
     needed_stages,
     sources,
@@ -76,11 +72,13 @@ class LayerWise:
         nodes = owned_nodes(self._client.count(stage.node_type), self._group)
         result, filled = None, 0
         for chunk in self._chunks(stage, nodes):
-            fetched = fetch_reads(self._client, {stage: chunk}, ALL, self._walks, self._key)
-            fetched |= self._neighbourhoods(fetched)
-            arguments = [self._read(stage, read, chunk, fetched.get(read)) for read in stage.reads]
-            context = Context.of(stage, chunk, None, self._runner.watcher)
-            values = stage.compute(context, *arguments).numpy(force=True)
+            plan = plan_stage(self._client, stage, chunk, self._walks, self._key)
+            below = {
+                source: torch.from_numpy(self._done[source].fetch(wanted)).to(self._runner.device)
+                for source, wanted in plan.nodes.items()
+                if source is not stage
+            }
+            values = self._runner.compute(stage, Inputs(plan), below, Pass()).numpy(force=True)
             if result is None:
                 result = large_zeros((len(nodes), *values.shape[1:]))
             result[filled : filled + len(chunk)] = values
@@ -96,9 +94,14 @@ class LayerWise:
                 cost += COPIES * read.width // (16 if getattr(read, "sparse", False) else 1)
             elif isinstance(read, AttributeMean):
                 cost += COPIES * (read.width + self._client.ask(Degrees(read.path[0]), nodes))
+            elif isinstance(read, Instances):
+                width = sum(self._width(source) for source in read.sources)
+                cost += 2 * width * min(read.most, self._walks)
+            elif isinstance(read, Degree):
+                far_ends = self._client.count(read.path[-1].end) if len(read.path) > 1 else 1
+                cost += far_ends if self._walks == ALL else COUNTING_WALKS * len(read.path)
             elif isinstance(read, Own | Along):
-                rows = self._done[read.source]
-                width = math.prod(rows.local.shape[1:])
+                rows, width = self._done[read.source], self._width(read.source)
                 cost += COPIES * width
                 # Rows are fetched once a chunk, so a small source costs only its edges.
                 width = 4 if rows.count * width <= CHUNK_NUMBERS else width
@@ -109,35 +112,5 @@ class LayerWise:
         pieces = np.split(nodes, np.flatnonzero(np.diff(np.cumsum(cost) // CHUNK_NUMBERS)) + 1)
         return pieces + [nodes[:0]] * (max(self._group.gather(len(pieces))) - len(pieces))
 
-    def _neighbourhoods(self, fetched: Mapping[Read, Any]) -> dict[Read, Any]:
-        """As in training, reads of one source share its rows."""
-        found: dict[Read, Neighbourhood] = {}
-        along = [read for read in fetched if isinstance(read, Along)]
-        for source in dict.fromkeys(read.source for read in along):
-            reads, rows = [read for read in along if read.source is source], self._done[source]
-            nodes, slots = compact_together(
-                [fetched[read].columns[0] for read in reads], rows.count
-            )
-            values = torch.from_numpy(rows.fetch(nodes)).to(self._runner.device)
-            for read, columns in zip(reads, slots, strict=True):
-                links = SparseMatrix(fetched[read].offsets, columns, len(nodes))
-                found[read] = Neighbourhood(nodes, values, links)
-        return found
-
-    def _read(self, stage: Stage, read: Read, nodes: Nodes, fetched: Any) -> Any:
-        match read:
-            case Attributes() | AttributeMean():
-                return self._runner.to_device(as_features(read, fetched))
-            case Learned():
-                return self._own_rows(self._runner.tables[stage.name].weights, nodes)
-            case Derived():
-                return self._own_rows(self._runner.derived[read][stage.node_type].local, nodes)
-            case Own(source=source):
-                return self._own_rows(self._done[source].local, nodes)
-            case Along():
-                return fetched
-            case BatchMean():
-                return None
-
-    def _own_rows(self, local: Floats, nodes: Nodes) -> torch.Tensor:
-        return torch.from_numpy(take_rows(local, nodes // self._group.size)).to(self._runner.device)
+    def _width(self, source: Stage) -> int:
+        return math.prod(self._done[source].local.shape[1:])

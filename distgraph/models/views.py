@@ -27,14 +27,21 @@ class Views:
                 raise InputError(f"Metapath {text!r} has more than {LONGEST} steps. Shorten it.")
 
     def of(self, node_type: str) -> list[Metapath]:
-        given = [path for path in self._given if path[0].start == node_type]
-        self._used[node_type] = given or default_views(self._schema, node_type)
+        self._used[node_type] = self.given(node_type) or default_views(self._schema, node_type)
         if not self._used[node_type]:
             raise InputError(
                 f"No relation reaches node type {node_type!r}, so it has no metapath. "
                 "Add an edge table for it, or choose another task.target."
             )
         return self._used[node_type]
+
+    def given(self, node_type: str) -> list[Metapath]:
+        """Only the user's, which may be none."""
+        self._used[node_type] = [path for path in self._given if path[0].start == node_type]
+        return self._used[node_type]
+
+    def names(self, node_type: str) -> list[str]:
+        return [format_metapath(path, self._schema) for path in self._used[node_type]]
 
     def resolved(self) -> ViewSettings:
         """The settings with every metapath that was used. Call it once the model is built."""
@@ -45,6 +52,5 @@ class Views:
                     f"model embeds only {', '.join(map(repr, self._used))}. Start it at the node "
                     "type that it describes, or remove it."
                 )
-        used = [path for kind in sorted(self._used) for path in self._used[kind]]
-        spelled = [format_metapath(path, self._schema) for path in used]
+        spelled = [name for kind in sorted(self._used) for name in self.names(kind)]
         return msgspec.structs.replace(self._settings, metapaths=spelled)

@@ -4,21 +4,54 @@ The kernels give every column its own copy of its head's scores. That repeats so
 but makes each edge one loop over the width, which vectorises whatever the number of heads.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import torch
+from torch import nn
 
 from distgraph.arrays import Array, Floats, Nodes, Offsets
+from distgraph.errors import InputError
 from distgraph.jit import float_kernel
 from distgraph.nn.context import Context, Neighbourhood, keep_factor
+from distgraph.nn.weights import glorot
 from distgraph.sampling.keys import draw
 
+Heads = Annotated[int, msgspec.Meta(ge=1, le=64)]
 SLOPE = np.float32(0.2)
 Edges = tuple[Offsets, Nodes, Nodes, Nodes]
 """Offsets, slots, the attending nodes and the nodes in the slots."""
 Dropout = tuple[int, float, Array]
 """Key, rate and each column's head."""
+
+
+def head_count(given: int | None, width: int) -> int:
+    """For heads that split the width: the user's, or as many as fit, up to eight."""
+    heads = given or next(count for count in (8, 4, 2, 1) if width % count == 0)
+    if width % heads:
+        raise InputError(
+            f"model.width ({width}) must be a multiple of model.heads ({heads}). Change either."
+        )
+    return heads
+
+
+class GraphAttention(nn.Module):
+    """`attend` with learned scores, on vectors that are already projected."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.own, self.their = glorot(heads, width // heads), glorot(heads, width // heads)
+
+    def forward(
+        self, context: Context, own: torch.Tensor, neighbours: Neighbourhood, site: str = ""
+    ) -> torch.Tensor:
+        scores = (
+            (values.unflatten(1, vector.shape) * vector).sum(2)
+            for values, vector in ((own, self.own), (neighbours.values, self.their))
+        )
+        return attend(context, neighbours, next(scores), next(scores), self.dropout, site)
 
 
 def attend(

@@ -75,6 +75,16 @@ class Context:
         mask = _dense_mask(self.nodes, values.shape[1:].numel(), key, rate)
         return values * torch.from_numpy(mask).to(values).view_as(values)
 
+    def entry_dropout(
+        self, values: torch.Tensor, offsets: Offsets, rate: float, site: str = ""
+    ) -> torch.Tensor:
+        """For [entries, columns], where `offsets` say whose the entries are."""
+        key = self.site_key(site)
+        if key is None or not rate:
+            return values
+        mask = _ragged_mask(self.nodes, offsets * values.shape[1], key, rate)
+        return values * torch.from_numpy(mask).to(values).view_as(values)
+
     def linear(
         self,
         features: torch.Tensor | SparseMatrix,
@@ -109,6 +119,16 @@ def _dense_mask(nodes: Nodes, width: int, key: int, rate: float) -> Floats:
         stream = draw(key, nodes[row])
         for column in range(width):
             mask[row, column] = keep_factor(stream, column, rate)
+    return mask
+
+
+@kernel
+def _ragged_mask(nodes: Nodes, offsets: Offsets, key: int, rate: float) -> Floats:
+    mask = np.empty(offsets[-1], np.float32)
+    for row in range(len(nodes)):
+        stream, own = draw(key, nodes[row]), mask[offsets[row] : offsets[row + 1]]
+        for position in range(len(own)):
+            own[position] = keep_factor(stream, position, rate)
     return mask
 
 

@@ -23,12 +23,15 @@ from distgraph.sampling.stages import (
     AttributeMean,
     Attributes,
     BatchMean,
+    Degree,
     Derived,
+    Instances,
     Learned,
     Own,
     Read,
     Stage,
     needed_stages,
+    taps,
 )
 from distgraph.store.reader import Store
 
@@ -38,16 +41,12 @@ class Inputs:
 
     def __init__(self, plan: Plan, repeats: Mapping[str, Array] | None = None) -> None:
         self.plan, self._repeats = plan, repeats or {}
-        self.links: dict[Read, SparseMatrix] = {
-            read: SparseMatrix(offsets, plan.slots[read], len(plan.nodes[read.source]))
+        self.links: dict[Hashable, SparseMatrix] = {
+            tap: SparseMatrix(offsets, plan.slots[tap], len(plan.nodes[source]))
             for read, offsets in plan.offsets.items()
-            if isinstance(read, Along)
+            for tap, source in taps(read).items()
         }
-        self.attributes = {
-            read: as_features(read, reply)
-            for read, reply in plan.attributes.items()
-            if isinstance(read, Attributes | AttributeMean)
-        }
+        self.attributes = {read: _operand(read, reply) for read, reply in plan.attributes.items()}
 
     def repeats(self, node_type: str, rows: torch.Tensor) -> torch.Tensor:
         """How many examples each of a type's seeds, which have these rows, stands for."""
@@ -93,60 +92,72 @@ class Runner:
         """Collective. `key` is for dropout, and None outside training."""
         plan, done = inputs.plan, Pass()
         values: dict[Stage, torch.Tensor] = {}
+        for stage in reversed(plan.nodes):
+            values[stage] = self.compute(stage, inputs, values, done, key, newcomers)
+            if stage in plan.slots:
+                done.outputs[stage] = _select(values[stage], plan.slots[stage])
+        return done
 
-        def rows(source: Stage, reader: Hashable) -> torch.Tensor:
-            return _select(values[source], plan.slots[reader])
+    def compute(
+        self,
+        stage: Stage,
+        inputs: Inputs,
+        values: Mapping[Stage, torch.Tensor],
+        done: Pass,
+        key: int | None = None,
+        newcomers: Newcomers | None = None,
+    ) -> torch.Tensor:
+        """A stage's vectors, from the `values` of its sources' nodes in the plan. Collective."""
+        plan = inputs.plan
+        nodes = plan.nodes[stage]
 
-        def identity(stage: Stage, known: torch.Tensor) -> torch.Tensor:
+        def identity(known: torch.Tensor) -> torch.Tensor:
             # A table that is an output itself is the task's, not an input.
             if newcomers is None or stage in plan.slots:
                 return known
-            seen = ~newcomers.among(stage.node_type, plan.nodes[stage])
+            seen = ~newcomers.among(stage.node_type, nodes)
             return known * torch.from_numpy(seen).to(known)[:, None]
 
-        def argument(stage: Stage, read: Read) -> Any:
+        def around(tap: Hashable, source: Stage) -> Neighbourhood:
+            return Neighbourhood(plan.nodes[source], values[source], inputs.links[tap])
+
+        def argument(read: Read) -> Any:
             match read:
-                case Attributes() | AttributeMean():
-                    return self.to_device(inputs.attributes[read])
+                case Attributes() | AttributeMean() | Degree():
+                    given = inputs.attributes[read]
+                    return given.to(self.device) if isinstance(given, torch.Tensor) else given
                 case Learned():
-                    table, exchange = (
-                        self.tables[stage.name],
-                        Exchange(plan.nodes[stage], self.group),
-                    )
+                    table, exchange = self.tables[stage.name], Exchange(nodes, self.group)
                     learned = torch.from_numpy(exchange.fetch(table.weights)).to(self.device)
                     done.fetched.append((table, exchange, learned.requires_grad_(key is not None)))
-                    return identity(stage, learned)
+                    return identity(learned)
                 case Derived(kind=kind):
-                    found = self.derived[read][stage.node_type].fetch(plan.nodes[stage])
+                    found = self.derived[read][stage.node_type].fetch(nodes)
                     derived = torch.from_numpy(found).to(self.device)
-                    return identity(stage, derived) if kind == "structural" else derived
+                    return identity(derived) if kind == "structural" else derived
                 case Own(source=source):
-                    return rows(source, read)
+                    return _select(values[source], plan.slots[read])
                 case Along(source=source):
-                    return Neighbourhood(plan.nodes[source], values[source], inputs.links[read])
+                    return around(read, source)
+                case Instances():
+                    return [around(*tap) for tap in taps(read).items()]
                 case BatchMean(source=source) if key is not None:
-                    seeds = rows(source, read)
+                    seeds = _select(values[source], plan.slots[read])
                     return mean_over_workers(
                         seeds, inputs.repeats(source.node_type, seeds), self.group
                     )
 
-        for stage, nodes in reversed(plan.nodes.items()):
-            if key is None:
-                context = Context.of(stage, nodes, None, self.watcher)
-            else:
-                context = Context(nodes, derive_key(key, stage.name))
-            values[stage] = stage.compute(context, *(argument(stage, read) for read in stage.reads))
-            if stage in plan.slots:
-                done.outputs[stage] = rows(stage, stage)
-        return done
-
-    def to_device(self, features: torch.Tensor | SparseMatrix) -> torch.Tensor | SparseMatrix:
-        return features.to(self.device) if isinstance(features, torch.Tensor) else features
+        if key is None:
+            context = Context.of(stage, nodes, None, self.watcher)
+        else:
+            context = Context(nodes, derive_key(key, stage.name))
+        return stage.compute(context, *map(argument, stage.reads))
 
 
-def as_features(read: Attributes | AttributeMean, reply: Reply) -> torch.Tensor | SparseMatrix:
+def _operand(read: Read, reply: Reply) -> torch.Tensor | SparseMatrix:
     # A reply may be in half precision and, from another process, read-only, which torch refuses.
     if isinstance(reply, Ragged):
+        assert isinstance(read, Attributes)
         columns, values = reply.columns
         columns, values = np.require(columns, None, "W"), np.require(values, np.float32, "W")
         return SparseMatrix(reply.offsets, columns, read.width, values)

@@ -30,6 +30,11 @@ class SparseMatrix:
         return np.repeat(1 / counts.clip(min=1).astype(np.float32), counts)
 
     @cached_property
+    def owners(self) -> Nodes:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.offsets))
+
+    @cached_property
     def transposed(self) -> "SparseMatrix":
         # With the transpose at hand, the backward pass gathers too: parallel and deterministic.
         offsets, rows, weights = _transpose(self.offsets, self.columns, self.weights, self.width)

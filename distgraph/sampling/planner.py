@@ -1,7 +1,7 @@
-"""Sample everything that a model's stages need for one batch."""
+"""Sample everything that a model's stages need for one batch, or one stage for some nodes."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,20 +10,30 @@ from distgraph.arrays import Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact_together
 from distgraph.sampling.features import FeatureMeans, Features
+from distgraph.sampling.instances import sample_instances
 from distgraph.sampling.keys import derive_key
-from distgraph.sampling.queries import Neighbours
-from distgraph.sampling.reach import reach
+from distgraph.sampling.neighbours import ALL
+from distgraph.sampling.queries import Degrees, Neighbours
+from distgraph.sampling.reach import reach, with_loops
 from distgraph.sampling.shard import Reply
 from distgraph.sampling.stages import (
     Along,
     AttributeMean,
     Attributes,
     BatchMean,
+    Degree,
+    Instances,
     Own,
     Read,
     Stage,
+    sources,
+    taps,
     waves,
 )
+
+COUNTING_WALKS = 32
+"""Where far ends are sampled, their number is that of this many walks' ends. It does not follow
+the fan-out, so that inference finds the degrees that training did."""
 
 
 @dataclass
@@ -31,10 +41,11 @@ class Plan:
     nodes: dict[Stage, Nodes] = field(default_factory=dict)
     """Each stage's distinct nodes, ascending. Readers come before their sources."""
     slots: dict[Hashable, Nodes] = field(default_factory=dict)
-    """For a read, or an output stage: where the wanted nodes are among its source's."""
+    """For a read's tap, or an output stage: where the wanted nodes are among its source's."""
     offsets: dict[Read, Offsets] = field(default_factory=dict)
-    """For an `Along` read: which of its slots belong to each of the reader's nodes."""
+    """For `Along` and `Instances`: which of the slots belong to each of the reader's nodes."""
     attributes: dict[Read, Reply] = field(default_factory=dict)
+    """The features and degrees that stages read."""
 
 
 def plan_batch(
@@ -50,62 +61,96 @@ def plan_batch(
 
     `seeds` are the nodes over which batch means are taken.
     """
-    plan = Plan()
-    wanted: dict[Stage, dict[Hashable, Nodes]] = defaultdict(dict)
-    for stage, wanted_nodes in outputs.items():
-        wanted[stage][stage] = wanted_nodes
+    planner = _Planner(client, fanout, fanout, key)
+    for stage, nodes in outputs.items():
+        planner.wanted[stage][stage] = nodes
     for wave in waves(outputs, training=training):
-        for stage in wave:
-            demands = wanted.pop(stage)
-            plan.nodes[stage], slots = compact_together(
-                list(demands.values()), client.count(stage.node_type)
+        planner.settle(wave)
+        planner.expand(wave, seeds if training else None)
+    return planner.plan
+
+
+def plan_stage(client: ShardClient, stage: Stage, nodes: Nodes, walks: int, key: int) -> Plan:
+    """One stage outside training, with all neighbours. Its sources get nodes, but no reads."""
+    planner = _Planner(client, ALL, walks, key)
+    planner.plan.nodes[stage] = nodes
+    planner.expand([stage], None)
+    planner.settle(list(dict.fromkeys(sources(stage, training=False))))
+    return planner.plan
+
+
+class _Planner:
+    """A read along one step takes `fanout` neighbours; along several, the ends of `walks` walks."""
+
+    def __init__(self, client: ShardClient, fanout: int, walks: int, key: int) -> None:
+        self._client, self._fanout, self._walks, self._key = client, fanout, walks, key
+        self.plan = Plan()
+        self.wanted: dict[Stage, dict[Hashable, Nodes]] = defaultdict(dict)
+
+    def settle(self, stages: Sequence[Stage]) -> None:
+        """Fix the nodes of stages whose readers have all been expanded."""
+        for stage in stages:
+            demands = self.wanted.pop(stage)
+            self.plan.nodes[stage], slots = compact_together(
+                list(demands.values()), self._client.count(stage.node_type)
             )
-            plan.slots.update(zip(demands, slots, strict=True))
-        nodes = {stage: plan.nodes[stage] for stage in wave}
-        fetched = fetch_reads(client, nodes, fanout, fanout, key)
-        for stage in wave:
+            self.plan.slots.update(zip(demands, slots, strict=True))
+
+    def expand(self, stages: Sequence[Stage], seeds: Mapping[str, Nodes] | None) -> None:
+        """Fetch what the stages read, and note which nodes they want of their sources."""
+        plan, fetched = self.plan, self._fetch(stages)
+        for stage in stages:
             for read in stage.reads:
                 match read:
-                    case Attributes() | AttributeMean():
+                    case Attributes() | AttributeMean() | Degree():
                         plan.attributes[read] = fetched[read]
-                    case Along(source=source):
-                        plan.offsets[read], (wanted[source][read],) = fetched[read]
+                    case Along() | Instances():
+                        lists = fetched[read]
+                        if isinstance(read, Along) and read.loop:
+                            lists = with_loops(lists, plan.nodes[stage])
+                        plan.offsets[read], columns = lists
+                        for (tap, source), nodes in zip(taps(read).items(), columns, strict=True):
+                            self.wanted[source][tap] = nodes
                     case Own(source=source):
-                        wanted[source][read] = plan.nodes[stage]
-                    case BatchMean(source=source) if training:
-                        wanted[source][read] = seeds[source.node_type]
-    return plan
+                        self.wanted[source][read] = plan.nodes[stage]
+                    case BatchMean(source=source) if seeds is not None:
+                        self.wanted[source][read] = seeds[source.node_type]
 
+    def _fetch(self, stages: Sequence[Stage]) -> dict[Read, Reply]:
+        """Features and single steps go out together, in one request a shard a round."""
+        replies = self._answered(
+            {read: self._question(stage, read) for stage in stages for read in stage.reads}
+        )
+        means: dict[Read, Request] = {}
+        for read, reply in replies.items():
+            if isinstance(read, AttributeMean):
+                offsets, (neighbours,) = reply
+                groups = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+                query = FeatureMeans(read.path[0].end, len(offsets) - 1)
+                means[read] = Request(query, neighbours, groups)
+        return replies | self._answered(means)
 
-def fetch_reads(
-    client: ShardClient, stages: Mapping[Stage, Nodes], fanout: int, walks: int, key: int
-) -> dict[Read, Reply]:
-    """The features and neighbours that stages read, with one request a shard a round.
+    def _question(self, stage: Stage, read: Read) -> Request | Reply:
+        """A request or, for a read that takes several rounds of its own, the reply."""
+        client, nodes = self._client, self.plan.nodes[stage]
+        if isinstance(read, Attributes):
+            return Request(Features(stage.node_type), nodes)
+        if not isinstance(read, Along | AttributeMean | Instances | Degree):
+            return None
+        key = derive_key(self._key, stage.name, *read.path)
+        match read:
+            case Instances(path=path, most=most):
+                return sample_instances(client, nodes, path, min(most, self._walks), key)
+            case Degree(path=(step,)):
+                return Request(Degrees(step), nodes)
+            case Degree(path=path):
+                walks = ALL if self._walks == ALL else COUNTING_WALKS
+                return np.diff(reach(client, nodes, path, walks, key).offsets)
+            case _ if len(read.path) == 1:
+                return Request(Neighbours(read.path[0], self._fanout, key), nodes)
+        return reach(client, nodes, read.path, self._walks, key)
 
-    A read along one step takes `fanout` neighbours; along several, the ends of `walks` walks.
-    """
-    requests: dict[Read, Request] = {}
-    reached: dict[Read, Reply] = {}
-    for stage, nodes in stages.items():
-        for read in stage.reads:
-            if isinstance(read, Attributes):
-                requests[read] = Request(Features(stage.node_type), nodes)
-            elif isinstance(read, Along | AttributeMean):
-                read_key = derive_key(key, stage.name, *read.path)
-                if len(read.path) == 1:
-                    requests[read] = Request(Neighbours(read.path[0], fanout, read_key), nodes)
-                else:
-                    reached[read] = reach(client, nodes, read.path, walks, read_key)
-    replies = reached | _ask(client, requests)
-    means: dict[Read, Request] = {}
-    for read, reply in replies.items():
-        if isinstance(read, AttributeMean):
-            offsets, (neighbours,) = reply
-            groups = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
-            query = FeatureMeans(read.path[0].end, len(offsets) - 1)
-            means[read] = Request(query, neighbours, groups)
-    return replies | _ask(client, means)
-
-
-def _ask(client: ShardClient, requests: Mapping[Read, Request]) -> dict[Read, Reply]:
-    return dict(zip(requests, client.ask_all(list(requests.values())), strict=True))
+    def _answered(self, questions: Mapping[Read, Request | Reply]) -> dict[Read, Reply]:
+        requests = {read: asked for read, asked in questions.items() if isinstance(asked, Request)}
+        replies = self._client.ask_all(list(requests.values()))
+        return {**questions, **dict(zip(requests, replies, strict=True))}

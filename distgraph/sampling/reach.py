@@ -16,11 +16,7 @@ def reach(client: ShardClient, nodes: Nodes, path: Metapath, fanout: int, key: i
     """Each node's distinct far ends: all of them, or those of `fanout` walks."""
     if fanout != ALL:
         ends = random_walks(client, np.repeat(nodes, fanout), path, len(path), key)[:, -1]
-        ends = ends.reshape(len(nodes), fanout)
-        if path == client.schema.reverse(path):
-            # A round trip reaches its own start, which a walk through a hub would seldom draw.
-            ends = np.column_stack([ends, np.where((ends >= 0).any(axis=1), nodes, -1)])
-        ends = np.sort(ends, axis=1)
+        ends = np.sort(ends.reshape(len(nodes), fanout), axis=1)
         new = (np.diff(ends, axis=1, prepend=-1) > 0) & (ends >= 0)
         return Ragged(offsets_from(new.sum(axis=1)), (ends[new],))
     first, *rest = sample_blocks(client, nodes, path, [ALL] * len(path), key).blocks
@@ -28,6 +24,15 @@ def reach(client: ShardClient, nodes: Nodes, path: Metapath, fanout: int, key: i
     for last in rest:
         offsets, slots = _compose(offsets, slots, last.offsets, last.slots, len(last.neighbours))
     return Ragged(offsets, (last.neighbours[slots],))
+
+
+def with_loops(lists: Ragged, nodes: Nodes) -> Ragged:
+    """Each node's list, with the node added where it is missing."""
+    offsets, (ends,) = lists
+    loops = np.flatnonzero(ends == np.repeat(nodes, np.diff(offsets)))
+    missing = np.diff(np.searchsorted(loops, offsets)) == 0
+    ends = np.insert(ends, offsets[1:][missing], nodes[missing])
+    return Ragged(offsets + offsets_from(missing), (ends,))
 
 
 @kernel

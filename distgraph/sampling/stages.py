@@ -4,7 +4,7 @@ Training samples backwards from the seeds through these reads; inference runs ea
 for all nodes. A stage's value for a node may depend only on what it reads for that node.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,6 +19,8 @@ class Stage:
     reads: tuple["Read", ...]
     compute: Callable[..., Any]
     """Called with a context and one argument for each read; returns a tensor [nodes, ...]."""
+    width: int | None = None
+    """The numbers in a node's vector, for estimates of memory, where not as in the embeddings."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,28 @@ class Along:
 
     path: Metapath
     source: Stage
+    loop: bool = False
+    """Whether a node that is not among its own far ends joins them. The types must agree."""
+
+
+@dataclass(frozen=True, eq=False)
+class Instances:
+    """Up to `most` instances of `path` that start at the node, or fewer under a lower fan-out.
+
+    It gives a neighbourhood for each step. Entry k of each is a node of the same instance.
+    """
+
+    path: Metapath
+    sources: tuple[Stage, ...]
+    """For each step, the stage with the vectors of the nodes at its end."""
+    most: int
+
+
+@dataclass(frozen=True, eq=False)
+class Degree:
+    """[nodes]: how many neighbours a node has along one step, or far ends along several."""
+
+    path: Metapath
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +102,7 @@ class BatchMean:
 
 InputKind = Literal["attributes", "ids", "structural", "motifs"]
 Input = Attributes | Learned | Derived
-Read = Input | Own | Along | AttributeMean | BatchMean
+Read = Input | Own | Along | Instances | Degree | AttributeMean | BatchMean
 
 
 def unchanged(_context: Any, values: Any) -> Any:
@@ -111,8 +135,12 @@ def needed_stages(outputs: Iterable[Stage], *, training: bool = True) -> list[St
 
 
 def sources(stage: Stage, *, training: bool) -> list[Stage]:
-    return [
-        read.source
-        for read in stage.reads
-        if isinstance(read, Own | Along) or (training and isinstance(read, BatchMean))
-    ]
+    reads = (read for read in stage.reads if training or not isinstance(read, BatchMean))
+    return [source for read in reads for source in taps(read).values()]
+
+
+def taps(read: Read) -> dict[Hashable, Stage]:
+    """The earlier stages that a read draws on, by the keys that a plan knows them by."""
+    if isinstance(read, Instances):
+        return {(read, step): source for step, source in enumerate(read.sources)}
+    return {read: read.source} if isinstance(read, Own | Along | BatchMean) else {}

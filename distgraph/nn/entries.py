@@ -1,0 +1,147 @@
+"""Attention in separate steps, with a score for each entry of a neighbour list and each head.
+
+Vectors are [rows, heads, size], or [rows, 1, size] where all heads read the whole vector.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from distgraph.arrays import Array, Floats, Nodes, Offsets
+from distgraph.jit import float_kernel
+from distgraph.nn.sparse import SparseMatrix
+
+
+def entry_dots(own: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> torch.Tensor:
+    """[entries, heads]: each row's vector times that of each of its neighbours."""
+    return _Dots.apply(own.cpu(), theirs.cpu(), links).to(own.device)
+
+
+def entry_sums(weights: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> torch.Tensor:
+    """[rows, heads, size]: the neighbours' vectors, summed with [entries, heads] weights."""
+    return _Sums.apply(weights.cpu(), theirs.cpu(), links).to(weights.device)
+
+
+def entry_softmax(scores: torch.Tensor, owners: Array, rows: int) -> torch.Tensor:
+    """For each head, over the entries that have the same owner among `rows`."""
+    return _Softmax.apply(scores.cpu(), owners, rows).to(scores.device)
+
+
+def _arrays(*tensors: torch.Tensor) -> list[Floats]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, own: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> Any:
+        ctx.vectors, ctx.lists = _arrays(own, theirs), (links.offsets, links.columns)
+        return torch.from_numpy(_dots(*ctx.vectors, *ctx.lists))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        (own, theirs), (flow,) = ctx.vectors, _arrays(gradient)
+        to_own, to_theirs = _sums(flow, theirs, *ctx.lists), _spread(flow, own, theirs, *ctx.lists)
+        return torch.from_numpy(to_own), torch.from_numpy(to_theirs), None
+
+
+class _Sums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> Any:
+        ctx.factors, ctx.lists = _arrays(weights, theirs), (links.offsets, links.columns)
+        return torch.from_numpy(_sums(*ctx.factors, *ctx.lists))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        (weights, theirs), (flow,) = ctx.factors, _arrays(gradient)
+        to_theirs = _spread(weights, flow, theirs, *ctx.lists)
+        return torch.from_numpy(_dots(flow, theirs, *ctx.lists)), torch.from_numpy(to_theirs), None
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: torch.Tensor, owners: Array, rows: int) -> torch.Tensor:
+        powers = torch.from_numpy(_less_peak(*_arrays(scores), owners, rows)).exp_()
+        weights = powers.div_(torch.from_numpy(_totals(powers.numpy(), owners, rows)))
+        ctx.owners = owners, rows
+        ctx.save_for_backward(weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        (weights,) = ctx.saved_tensors
+        flow = weights * gradient
+        totals = torch.from_numpy(_totals(*_arrays(flow), *ctx.owners))
+        return flow.addcmul_(weights, totals, value=-1), None, None
+
+
+@float_kernel
+def _dots(own: Floats, theirs: Floats, offsets: Offsets, slots: Nodes) -> Floats:
+    _, heads, size = own.shape
+    dots, apart = np.empty((len(slots), heads), np.float32), theirs.shape[1] > 1
+    for i in range(len(own)):
+        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            j = np.uint64(slots[entry])
+            for head in range(heads):
+                total = np.float32(0)
+                for c in range(size):
+                    total += own[i, head, c] * theirs[j, np.uint64(head * apart), c]
+                dots[entry, head] = total
+    return dots
+
+
+@float_kernel
+def _sums(weights: Floats, theirs: Floats, offsets: Offsets, slots: Nodes) -> Floats:
+    heads, size, apart = weights.shape[1], theirs.shape[2], theirs.shape[1] > 1
+    sums = np.zeros((len(offsets) - 1, heads, size), np.float32)
+    for i in range(len(sums)):
+        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            j = np.uint64(slots[entry])
+            for head in range(heads):
+                weight = weights[entry, head]
+                for c in range(size):
+                    sums[i, head, c] += weight * theirs[j, np.uint64(head * apart), c]
+    return sums
+
+
+@float_kernel
+def _spread(weights: Floats, own: Floats, like: Floats, offsets: Offsets, slots: Nodes) -> Floats:
+    """The transpose of `_sums`: from the rows to their neighbours, in the shape of `like`."""
+    _, heads, size = own.shape
+    spread, apart = np.zeros(like.shape, np.float32), like.shape[1] > 1
+    for i in range(len(own)):
+        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            j = np.uint64(slots[entry])
+            for head in range(heads):
+                weight = weights[entry, head]
+                for c in range(size):
+                    spread[j, np.uint64(head * apart), c] += weight * own[i, head, c]
+    return spread
+
+
+@float_kernel
+def _less_peak(scores: Floats, owners: Array, rows: int) -> Floats:
+    heads = scores.shape[1]
+    peak, lowered = np.full((rows, heads), -np.inf, np.float32), np.empty(scores.shape, np.float32)
+    for entry in range(len(owners)):
+        row = np.uint64(owners[entry])
+        for head in range(heads):
+            peak[row, head] = max(peak[row, head], scores[entry, head])
+    for entry in range(len(owners)):
+        for head in range(heads):
+            lowered[entry, head] = scores[entry, head] - peak[np.uint64(owners[entry]), head]
+    return lowered
+
+
+@float_kernel
+def _totals(values: Floats, owners: Array, rows: int) -> Floats:
+    """For each entry, the sum over its owner's entries."""
+    heads = values.shape[1]
+    sums, totals = np.zeros((rows, heads), np.float32), np.empty(values.shape, np.float32)
+    for entry in range(len(owners)):
+        for head in range(heads):
+            sums[np.uint64(owners[entry]), head] += values[entry, head]
+    for entry in range(len(owners)):
+        for head in range(heads):
+            totals[entry, head] = sums[np.uint64(owners[entry]), head]
+    return totals
