@@ -1,10 +1,21 @@
-"""A run's scores under flat names, such as `test.auc` or `baselines.majority.macro_f1`."""
+"""A run's scores as rows, and under flat names such as `baselines.majority.macro_f1`."""
 
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
 NOT_SCORES = {"history", "relations", "protocol", "cluster", "peak_memory"}
+
+
+def score_rows(metrics: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """The rows of a table of results, by label."""
+    rows = {"valid": metrics["valid"], "test": metrics["test"]}
+    rows |= {f"test, {kind} nodes": metrics.get(kind, {}) for kind in ("warm", "cold")}
+    if "plain" in metrics:
+        rows[f"test, {metrics['plain']['scorer']} alone"] = metrics["plain"]["test"]
+    rows |= {f"test, SVM on {float(f):.0%}": s for f, s in metrics.get("svm", {}).items()}
+    rows |= {f"baseline: {name}": scores for name, scores in metrics["baselines"].items()}
+    return {label: scores for label, scores in rows.items() if scores}
 
 
 def flat_scores(metrics: Mapping[str, Any]) -> dict[str, float]:

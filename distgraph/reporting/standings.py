@@ -38,6 +38,9 @@ class Entry:
         whole = self.finished == len(self.trials)
         return str(self.finished or "") if whole else f"{self.finished} of {len(self.trials)}"
 
+    def scores(self, metric: str) -> list[float]:
+        return [t["scores"][metric] for t in self.trials if metric in t.get("scores", ())]
+
 
 def setting_entries(summary: Summary) -> list[Entry]:
     return [
@@ -71,13 +74,27 @@ def baseline_entries(summary: Summary) -> list[Entry]:
     return [Entry(f"baseline: {name}", mean, {}) for name, mean in shown.items()]
 
 
+def sweep_rows(summary: Summary) -> list[tuple[Entry, list[str]]]:
+    """The cells of a table: the label, the metrics, the runs and one run's CPU seconds."""
+
+    def cells(entry: Entry) -> list[str]:
+        cpu = entry.mean.get("cpu_seconds")
+        scores = (with_spread(entry, name) for name in summary["metrics"])
+        return [entry.label, *scores, entry.runs, "" if cpu is None else f"{cpu:.1f}"]
+
+    return [(e, cells(e)) for e in [*setting_entries(summary), *baseline_entries(summary)]]
+
+
+def star_note(summary: Summary) -> list[str]:
+    starred = any(entry.has_rivals for entry in ranking(summary))
+    return [f"A star marks each system's best setting by {summary['select']}."] if starred else []
+
+
 def verdict(summary: Summary) -> list[str]:
     if summary["best"] is None:
         return []
     select, (best, *others) = summary["select"], ranking(summary)
     lines = []
-    if any(entry.has_rivals for entry in [best, *others]):
-        lines.append(f"A star marks each system's best setting by {select}.")
     if others or best.has_rivals:
         lines.append(f"Best by {select}: {best.name}, with {with_spread(best, select)}.")
     if others:
@@ -104,6 +121,10 @@ def with_spread(entry: Entry, metric: str) -> str:
 def figure(metric: str, value: float) -> str:
     """Scores are in percent, as papers give them."""
     return f"{100 * value:.2f}" if is_fraction(metric) else f"{value:.4g}"
+
+
+def as_shown(metric: str, value: float) -> float:
+    return 100 * value if is_fraction(metric) else value
 
 
 def is_fraction(metric: str) -> bool:

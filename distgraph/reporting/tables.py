@@ -6,23 +6,13 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from distgraph.reporting.standings import (
-    Entry,
-    baseline_entries,
-    setting_entries,
-    verdict,
-    with_spread,
-)
+from distgraph.reporting.scores import score_rows
+from distgraph.reporting.standings import star_note, sweep_rows, verdict
 from distgraph.store.manifest import Manifest
 
 
 def print_results(metrics: Mapping[str, Any], output: str) -> None:
-    rows = {"valid": metrics["valid"], "test": metrics["test"]}
-    rows |= {f"test, {kind} nodes": metrics.get(kind, {}) for kind in ("warm", "cold")}
-    if "plain" in metrics:
-        rows[f"test, {metrics['plain']['scorer']} alone"] = metrics["plain"]["test"]
-    rows |= {f"test, SVM on {float(f):.0%}": s for f, s in metrics.get("svm", {}).items()}
-    rows |= {f"baseline: {name}": scores for name, scores in metrics["baselines"].items()}
+    rows = score_rows(metrics)
     every = dict.fromkeys(name for scores in rows.values() for name in scores)
     names = [
         name for name in every if not name.startswith(("hits", "f1", "ndcg"))
@@ -30,23 +20,16 @@ def print_results(metrics: Mapping[str, Any], output: str) -> None:
     cells = (
         [label, *(f"{scores[name]:.4f}" if name in scores else "" for name in names)]
         for label, scores in rows.items()
-        if scores
     )
     scorer = [f"Scorer: {metrics['scorer']}"] if "scorer" in metrics else []
     _print(_table(["", *names], cells), *scorer, f"Results are in {output}")
 
 
 def print_sweep(summary: Mapping[str, Any]) -> None:
-    metrics = summary["metrics"]
-    header = ["", *(name.replace(".", "\n", 1) for name in metrics), "runs", "CPU s"]
-
-    def cells(entry: Entry) -> list[str]:
-        cpu = entry.mean.get("cpu_seconds")
-        scores = (with_spread(entry, name) for name in metrics)
-        return [entry.label, *scores, entry.runs, "" if cpu is None else f"{cpu:.1f}"]
-
+    metrics = (name.replace(".", "\n", 1) for name in summary["metrics"])
     _print(
-        _table(header, map(cells, [*setting_entries(summary), *baseline_entries(summary)])),
+        _table(["", *metrics, "runs", "CPU s"], (cells for _, cells in sweep_rows(summary))),
+        *star_note(summary),
         *summary["notes"],
         *verdict(summary),
         f"Results are in {summary['output']}",

@@ -1,0 +1,1 @@
+"""report.html: one file without scripts or outside resources, drawn from an output's files."""

@@ -1,0 +1,122 @@
+"""The page of one run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import yaml
+
+from distgraph.files import Place
+from distgraph.reporting.evidence import read_attention, read_nodes
+from distgraph.reporting.report.attention import attention_sections
+from distgraph.reporting.report.axes import linear_axis
+from distgraph.reporting.report.curves import run_curves
+from distgraph.reporting.report.embedding_map import embedding_map
+from distgraph.reporting.report.figures import (
+    GREY,
+    Figure,
+    Folded,
+    Listing,
+    Page,
+    Section,
+    Strip,
+    Strips,
+    Table,
+    TableRow,
+)
+from distgraph.reporting.scores import score_rows
+
+Metrics = Mapping[str, Any]
+HEADLINES = ("macro_f1", "auc", "nmi", "mrr", "micro_f1", "ap")
+"""The first two of these that a run has are drawn."""
+MOST_RELATIONS = 200
+
+
+def run_page(place: Place, points: int) -> Page:
+    metrics = msgspec.json.decode((place / "metrics.json").read())
+    text = (place / "config.yaml").read().decode()
+    config = yaml.safe_load(text)
+    model, task = config["model"]["name"], config["task"]
+    targets = task["target"] if isinstance(task["target"], list) else [task["target"]]
+    target = ", ".join(map(str, targets)) if len(targets) <= 3 else f"{len(targets)} relations"
+    headlines = [name for name in HEADLINES if name in metrics["test"]][:2]
+    scores: list[Figure] = [_beside_baselines(metrics, model, name) for name in headlines]
+    return Page(
+        config["output"].rpartition("/")[2],
+        f"{model}, trained for {task['kind']} on {target}",
+        _tiles(metrics, headlines),
+        [
+            Section("Scores", [*scores, *_tables(metrics)]),
+            Section("Training", run_curves(metrics)),
+            *model_sections(place, points),
+            Section("Where the time went", _time(metrics)),
+            Section("Config", [Folded("With every default filled in", [Listing(text)])]),
+        ],
+    )
+
+
+def model_sections(place: Place, points: int) -> list[Section]:
+    embeddings = Section("Embeddings", embedding_map(read_nodes(place), points))
+    return [*attention_sections(read_attention(place)), embeddings]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _tiles(metrics: Metrics, headlines: list[str]) -> list[tuple[str, str]]:
+    tiles = [(f"{100 * metrics['test'][name]:.2f}", f"test {name}, %") for name in headlines]
+    for name in headlines[:1]:
+        if rivals := {who: s[name] for who, s in metrics["baselines"].items() if name in s}:
+            best = max(rivals, key=rivals.__getitem__)
+            lead = 100 * (metrics["test"][name] - rivals[best])
+            tiles.append((f"{lead:+.2f}", f"{name} against the best baseline, {best}"))
+    tiles.append((f"{metrics['best_epoch']} of {len(metrics['history'])}", "epoch kept"))
+    return [*tiles, (duration(sum(metrics.get("seconds", {}).values())), "in the timed stages")]
+
+
+def _beside_baselines(metrics: Metrics, model: str, name: str) -> Strips:
+    scores = [(model, metrics["test"][name], 0)]
+    if name in metrics.get("plain", {}).get("test", {}):
+        plain = metrics["plain"]
+        scores.append((f"{model}, {plain['scorer']} alone", plain["test"][name], 0))
+    scores += [(who, s[name], GREY) for who, s in metrics["baselines"].items() if name in s]
+    rows = [
+        Strip(who, f"{100 * score:.2f}", colour, bar=100 * score)
+        for who, score, colour in sorted(scores, key=lambda each: -each[1])
+    ]
+    return Strips(f"Test {name} beside the baselines, %", rows, linear_axis([0, 100]))
+
+
+def _tables(metrics: Metrics) -> list[Figure]:
+    tables: list[Figure] = [_table("All scores, %", score_rows(metrics))]
+    relations = list(metrics.get("relations", {}).items())
+    if len(relations) > 1:
+        rows = {name: each["test"] for name, each in relations[:MOST_RELATIONS]}
+        some = f", the first {MOST_RELATIONS}" if len(relations) > MOST_RELATIONS else ""
+        tables.append(Folded(f"Test scores by relation{some}, %", [_table("", rows)]))
+    return tables if score_rows(metrics) else []
+
+
+def _table(title: str, rows: Mapping[str, Mapping[str, float]]) -> Table:
+    names = list(dict.fromkeys(name for scores in rows.values() for name in scores))
+
+    def cells(scores: Mapping[str, float]) -> list[str]:
+        return ["" if scores.get(name) is None else f"{100 * scores[name]:.2f}" for name in names]
+
+    lines = [TableRow([label, *cells(scores)], label == "test") for label, scores in rows.items()]
+    return Table(title, ["", *names], lines)
+
+
+def _time(metrics: Metrics) -> list[Figure]:
+    stages = sorted(metrics.get("seconds", {}).items(), key=lambda stage: -stage[1])
+    total = sum(seconds for _, seconds in stages) or 1
+    rows = [Strip(name, f"{duration(s)}, {s / total:.0%}", bar=s) for name, s in stages]
+    cluster = metrics["cluster"]
+    note = f"On the first worker. Workers: {cluster['workers']}. Shards: {cluster['shards']}."
+    if step := metrics["resumed_from_step"]:
+        note += f" The run was resumed at step {step:,}; earlier time is not counted."
+    axis = linear_axis([0, *(seconds for _, seconds in stages)])
+    return [Strips("Wall seconds by stage", rows, axis, note)] if rows else []
