@@ -55,6 +55,19 @@ def sweep(config: ConfigFile, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def report(
+    output: Annotated[str, typer.Argument(help="Folder or URL of a run or a sweep.")],
+    points: Annotated[int, typer.Option(min=0, max=5000, help="Most nodes in the t-SNE.")] = 3000,
+) -> None:
+    """Draw report.html again, from the results."""
+    from distgraph.files import Place
+    from distgraph.reporting.report.pages import redraw
+
+    for file in redraw(Place.at(output), points):
+        print(file)
+
+
+@app.command()
 def plan(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Check tables and config, and estimate disk, memory and traffic."""
     from distgraph import planning

@@ -1,7 +1,7 @@
 """Collect the attention weights of the final inference: their means, and a sample of nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -10,40 +10,34 @@ from distgraph.arrays import Array, Floats, Nodes
 from distgraph.errors import RunError
 from distgraph.nn.group import Group
 from distgraph.reporting.evidence import Attention
-from distgraph.sampling.keys import keyed_subset
+from distgraph.sampling.keys import derive_key, shuffled
 from distgraph.sampling.stages import Stage
 from distgraph.store.buffers import to_arrow
 from distgraph.store.reader import Store
 
-MOST_NODES, FEWEST_NODES = 1000, 32
-MOST_NUMBERS = 1 << 21
-"""In the samples of all stages together, unless that leaves one fewer than FEWEST_NODES."""
+MOST_NODES, MOST_NUMBERS = 1000, 1 << 20
+"""In one stage's sample."""
 Site = tuple[str, str, tuple[str, ...]]
 """A stage's name, its node type and the names of its sources."""
 
 
 @dataclass
 class _Tally:
-    count: int
+    """What one worker has seen of one stage."""
+
+    wanted: Array
+    """The sample. It depends only on the graph, so it is the same for any layout."""
     sums: Array
-    nodes: Nodes
-    weights: Floats
-
-    def joined(self, other: "_Tally", numbers: int) -> "_Tally":
-        """The nodes with the lowest hashes are kept, so chunks and workers make no difference."""
-        nodes = np.concatenate([self.nodes, other.nodes])
-        kept = _sample(nodes, self.sums.size, numbers)
-        weights = np.concatenate([self.weights, other.weights])[kept]
-        return _Tally(self.count + other.count, self.sums + other.sums, nodes[kept], weights)
-
-    def emptied(self) -> "_Tally":
-        return _Tally(0, np.zeros_like(self.sums), self.nodes[:0], self.weights[:0].copy())
+    count: int = 0
+    nodes: list[Nodes] = field(default_factory=list)
+    weights: list[Floats] = field(default_factory=list)
 
 
 class AttentionWatcher:
     """A `Runner.watcher`."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._tallies: dict[Site, _Tally] = {}
 
     def __call__(
@@ -56,44 +50,39 @@ class AttentionWatcher:
                 f"{len(nodes)} nodes and {len(names)} names. Give a row for each node and a "
                 "column for each name."
             )
-        weights = weights[:, None] if len(shape) == 2 else weights
-        sums = np.add.reduce(weights.float().numpy(force=True), axis=0, dtype=np.float64)
-        kept = _sample(nodes, sums.size, MOST_NUMBERS)
-        chunk = _Tally(len(nodes), sums, nodes[kept], weights[kept].float().numpy(force=True))
+        if not weights.numel():
+            return
+        weights = (weights[:, None] if len(shape) == 2 else weights).float()
         site = stage.name, stage.node_type, tuple(names)
-        earlier = self._tallies.get(site) or chunk.emptied()
-        self._tallies[site] = earlier.joined(chunk, MOST_NUMBERS // (len(self._tallies) or 1))
+        if site not in self._tallies:
+            count = self._store.node_info(stage.node_type).count
+            most = min(count, MOST_NODES, max(1, MOST_NUMBERS // weights[0].numel()))
+            wanted = shuffled(derive_key("attention"), 0, most, count)
+            self._tallies[site] = _Tally(wanted, np.zeros(weights.shape[1:]))
+        tally = self._tallies[site]
+        kept = np.flatnonzero(np.isin(nodes, tally.wanted))
+        tally.count += len(nodes)
+        tally.sums += weights.sum(0).numpy(force=True)
+        tally.nodes.append(nodes[kept])
+        tally.weights.append(weights[kept].numpy(force=True))
 
-    def gather(self, group: Group, store: Store) -> list[Attention]:
+    def gather(self, group: Group) -> list[Attention]:
         """Collective. In the order in which the stages ran."""
-        everyone = group.gather(self._tallies)
-        sites = dict.fromkeys(site for tallies in everyone for site in tallies)
-        found = []
-        for site in sites:
-            parts = [tallies[site] for tallies in everyone if site in tallies]
-            total = parts[0].emptied()
-            for part in parts:
-                total = total.joined(part, MOST_NUMBERS // len(sites))
-            (stage, node_type, sources), outputs = site, len(total.sums)
-            order = np.argsort(total.nodes)
-            found.append(
-                Attention(
-                    stage,
-                    node_type,
-                    _output_names(outputs, sources),
-                    list(sources),
-                    total.sums / max(total.count, 1),
-                    store.ids(node_type).take(to_arrow(total.nodes[order])),
-                    total.weights[order],
-                )
-            )
-        return [stage for stage in found if stage.sample.size]
+        by_site: dict[Site, list[_Tally]] = {}
+        for tallies in group.gather(self._tallies):
+            for site, tally in tallies.items():
+                by_site.setdefault(site, []).append(tally)
+        return [self._join(site, tallies) for site, tallies in by_site.items()]
 
-
-def _sample(nodes: Nodes, numbers_a_node: int, numbers: int) -> Array:
-    """Positions in `nodes`."""
-    most = min(MOST_NODES, max(FEWEST_NODES, numbers // max(1, numbers_a_node)))
-    return np.flatnonzero(np.isin(nodes, keyed_subset(nodes, most, "attention")))
+    def _join(self, site: Site, tallies: list[_Tally]) -> Attention:
+        stage, node_type, sources = site
+        means = np.sum([t.sums for t in tallies], axis=0) / sum(t.count for t in tallies)
+        nodes = np.concatenate([part for tally in tallies for part in tally.nodes])
+        weights = np.concatenate([part for tally in tallies for part in tally.weights])
+        order = np.argsort(nodes)
+        ids = self._store.ids(node_type).take(to_arrow(nodes[order]))
+        outputs = _output_names(len(means), sources)
+        return Attention(stage, node_type, outputs, list(sources), means, ids, weights[order])
 
 
 def _output_names(count: int, sources: Sequence[str]) -> list[str]:

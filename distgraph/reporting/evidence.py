@@ -62,6 +62,9 @@ def write_attention(place: Place, stages: Sequence[Attention]) -> None:
 
 
 def read_attention(place: Place) -> list[Attention]:
+    """None if the sample was removed, as it is from a sweep's lesser trials."""
+    if not (place / WEIGHTS).exists():
+        return []
     stages = []
     for means, weights in zip(_read(place / MEANS), _read(place / WEIGHTS), strict=True):
         count = len(weights["weights"][0])

@@ -5,18 +5,24 @@ import msgspec
 from distgraph.config import dump_config
 from distgraph.errors import InputError
 from distgraph.files import Place
+from distgraph.reporting.report.pages import sweep_report
 from distgraph.sweeps.summary import Standings, Summary
 from distgraph.sweeps.trial import RECORD, remove_bulk
 
 SUMMARY, BEST, TRIALS = "sweep.json", "best.yaml", "trials"
 MARK = ".sweep"
-"""In the trials' folder. It tells that these three names are a sweep's own."""
+"""In the trials' folder. It tells that these names, and the page, are a sweep's own."""
 
 
 def check_folder(place: Place) -> None:
     if place.fs.isfile(place.path):
         raise InputError(f"Config key output is {place}, which is a file. Name a folder.")
-    clashes = {child.name for child in place.children()} & {SUMMARY, BEST, TRIALS}
+    clashes = {child.name for child in place.children()} & {
+        SUMMARY,
+        BEST,
+        TRIALS,
+        sweep_report(place).name,
+    }
     if clashes and not (place / TRIALS / MARK).exists():
         raise InputError(
             f"Config key output is {place}, which holds a {min(clashes)} that no sweep wrote and "

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from distgraph.config import ConfigSource
 from distgraph.errors import InputError
 from distgraph.reporting.events import Noted, Observer
+from distgraph.reporting.report.pages import draw_if_possible, write_sweep_report
 from distgraph.reporting.standings import describe
 from distgraph.sweeps.checks import check_design
 from distgraph.sweeps.design import read_design
@@ -60,5 +61,6 @@ def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer)
         run_trials(missing, cluster, settings.parallel, ended, observe, spread=spread)
     folder.thin(standings, finished)
     summary = folder.write(standings)
+    draw_if_possible(write_sweep_report, design.output, observe)
     standings.check_metrics()
     return summary

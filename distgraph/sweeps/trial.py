@@ -17,12 +17,13 @@ from distgraph.files import Place
 from distgraph.output import MANIFEST
 from distgraph.pipeline import run
 from distgraph.reporting.events import Observer, ignore
+from distgraph.reporting.evidence import NODES, WEIGHTS
 from distgraph.reporting.scores import flat_scores
 from distgraph.sweeps.design import Raw
 from distgraph.sweeps.space import Values
 
 RECORD = "trial.json"
-BULK = (MANIFEST, "checkpoints", "embeddings", "predictions", "report.html")
+BULK = (MANIFEST, "checkpoints", "embeddings", "predictions", "report.html", WEIGHTS, NODES)
 """What a finished trial can do without. The manifest goes first, as it vouches for the rest."""
 
 

@@ -14,9 +14,7 @@ FEW = 12
 """So many relations keep their order, and all their boxes are shown."""
 SHADES = 12
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
-BOXES = (
-    "Boxes hold half of the sampled nodes and whiskers nine in ten; the figure is the mean of all."
-)
+BOXES = "Boxes hold half of the sampled nodes and whiskers 90%; the figure is the mean of all."
 
 
 def attention_sections(stages: Sequence[Attention]) -> list[Section]:
@@ -41,7 +39,7 @@ def attention_sections(stages: Sequence[Attention]) -> list[Section]:
         Section(
             "Attention between relations",
             figures,
-            "A node has a vector for each relation, which is a weighted sum over all its relations. "
+            "A node has a vector for each relation: a weighted sum over all of its relations. "
             f"{BOXES} The means are in {MEANS}.{_omitted(maps)}",
             narrow=True,
         ),

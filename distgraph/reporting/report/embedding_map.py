@@ -24,10 +24,8 @@ def embedding_map(samples: Sequence[SampledNodes], points: int) -> list[Plot]:
         ids += nodes.ids[:each].to_pylist()
     places = tsne(np.concatenate([nodes.vectors[:each] for nodes in samples])).astype(float)
     counts = Counter(group for group in groups if group is not None)
-    named = sorted(
-        (name for name, _ in counts.most_common(COLOURS)),
-        key=lambda n: (len(n), n) if n.isdigit() else (99, n),
-    )
+    commonest = (name for name, _ in counts.most_common(COLOURS))
+    named = sorted(commonest, key=lambda name: name.zfill(20) if name.isdigit() else name)
     colours = np.array([named.index(group) if group in named else GREY for group in groups])
     rest = "other labels" if len(counts) > COLOURS and len(samples) == 1 else "others"
     series = []

@@ -27,10 +27,13 @@ def write_run_report(place: Place, points: int = POINTS) -> Place:
 
 
 def write_sweep_report(place: Place, points: int = POINTS) -> Place:
+    sweep_report(place).write(_render(sweep_page(place, points)))
+    return sweep_report(place)
+
+
+def sweep_report(place: Place) -> Place:
     """A run in the same folder keeps its own page."""
-    file = place / (SWEEP_BESIDE_RUN if (place / "attempts").exists() else REPORT)
-    file.write(_render(sweep_page(place, points)))
-    return file
+    return place / (SWEEP_BESIDE_RUN if (place / "attempts").exists() else REPORT)
 
 
 def draw_if_possible(draw: Callable[[Place], Place], place: Place, observe: Observer) -> None:
