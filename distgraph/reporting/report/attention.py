@@ -40,7 +40,8 @@ def attention_sections(stages: Sequence[Attention]) -> list[Section]:
             "Attention between relations",
             figures,
             "A node has a vector for each relation: a weighted sum over all of its relations. "
-            f"{BOXES} The means are in {MEANS}.{_omitted(maps)}",
+            f"{BOXES} Orange is the relation itself. "
+            f"The means are in {MEANS}.{_omitted(maps)}",
             narrow=True,
         ),
     ]
@@ -56,7 +57,7 @@ def _shares(stage: Attention) -> Strips:
     [rows] = _boxes(stage, [0], order[None])
     hidden = len(stage.sources) - len(order)
     note = f"And {hidden} with smaller shares." if hidden else ""
-    return Strips(f"{stage.node_type}, in {stage.stage}", rows, _axis([rows]), note)
+    return Strips(f"{stage.node_type}, in {stage.stage}", rows, _axis([rows], 8), note)
 
 
 def _distributions(stage: Attention, most: int) -> list[Figure]:
@@ -89,9 +90,9 @@ def _boxes(stage: Attention, outputs: list[int], sources: Array) -> list[list[St
     ]
 
 
-def _axis(panels: Sequence[Sequence[Strip]]) -> Axis:
+def _axis(panels: Sequence[Sequence[Strip]], ticks: int = 4) -> Axis:
     ends = (end for rows in panels for row in rows for end in row.box)
-    return linear_axis([0, *ends], most_ticks=3)
+    return linear_axis([0, *ends], most_ticks=ticks)
 
 
 def _map(stage: Attention) -> Heatmap:
