@@ -39,6 +39,7 @@ def run_on_tune(
             ended(trial.config["number"], lost(_DIED))
 
     switches = {
+        "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even when told to be silent
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would turn Ctrl-C into exit status 0
         "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),

@@ -46,7 +46,7 @@ def setting_entries(summary: Summary) -> list[Entry]:
     return [
         Entry(
             name,
-            *(setting[key] for key in ("mean", "sd", "values", "trials", "finished")),
+            **{key: setting[key] for key in ("mean", "sd", "values", "trials", "finished")},
             selected=number == system["selected"],
             has_rivals=len(system["settings"]) > 1,
         )

@@ -3,6 +3,8 @@
 import hashlib
 import inspect
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from distgraph.reporting.events import Began, Observer
 from distgraph.sampling.client import ShardClient
 from distgraph.store.fingerprint import digest_of
 from distgraph.store.reader import Store
-from distgraph.sweeps.design import Design, Raw, Variant, blamed_on, changed
+from distgraph.sweeps.design import Design, Raw, Variant, changed
 from distgraph.sweeps.trial import Trial
 
 EXAM_KEYS = (
@@ -32,6 +34,7 @@ EXAM_KEYS = (
     "eval_negatives",
 )
 """The task's keys that decide what validation asks."""
+BESIDE_IDENTITY = ("seed", "checkpoint_seconds", "deadline")
 Recipe = tuple[object, ...]
 
 
@@ -49,23 +52,29 @@ class Candidate:
 
 
 def check_design(design: Design, observe: Observer) -> list[Candidate]:
+    """Mistakes that need no graph to be found come first, since a build can take long."""
     loaded = []
     for variant in design.variants:
-        with blamed_on(variant):
-            loaded.append([(raw, load_config(raw)) for _, raw in variant.configs])
-    stores = _open_stores([pair for pairs in loaded for pair in pairs], design.output, observe)
+        with _checking(variant, design):
+            loaded.append((variant, [(raw, load_config(raw)) for _, raw in variant.configs]))
+    stores = _open_stores([pair for _, pairs in loaded for pair in pairs], design.output, observe)
     observe(Began("Checking every trial's config"))
     candidates = []
-    for variant, pairs in zip(design.variants, loaded, strict=True):
-        try:
-            with blamed_on(variant):
-                configs = [(config, stores[_recipe(config)]) for _, config in pairs]
-                candidates.append(_candidate(design, variant, configs))
-        except InputError as error:
-            if not variant.optional:
-                raise
-            design.notes.append(f"Left out. {error}")
+    for variant, pairs in loaded:
+        with _checking(variant, design):
+            configs = [(config, stores[_recipe(config)]) for _, config in pairs]
+            candidates.append(_candidate(design, variant, configs))
     return candidates
+
+
+@contextmanager
+def _checking(variant: Variant, design: Design) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not variant.optional:
+            raise InputError(f"{variant.label}: {error}") from None
+        design.notes.append(f"{variant.label} is left out: {error}")
 
 
 def _candidate(design: Design, variant: Variant, configs: list[tuple[Config, Store]]) -> Candidate:
@@ -93,7 +102,8 @@ def _candidate(design: Design, variant: Variant, configs: list[tuple[Config, Sto
 
 def _identity(resolved: Config, graph: str) -> str:
     """A digest of all that decides a trial's results, apart from its seed."""
-    train = msgspec.structs.replace(resolved.train, seed=0, checkpoint_seconds=0)
+    values = msgspec.structs.asdict(resolved.train)
+    train = {key: values[key] for key in values if key not in BESIDE_IDENTITY}
     reading = resolved.graph.undirected, resolved.graph.precision
     parts = graph, reading, resolved.model, resolved.task, train, _own_code(resolved.model.name)
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:12]

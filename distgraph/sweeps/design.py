@@ -2,8 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,14 +90,6 @@ def changed(raw: Raw, *changes: Values) -> Raw:
         for key in sorted(values, key=lambda key: key.count(".")):
             _assign(raw, key, copy.deepcopy(values[key]))
     return raw
-
-
-@contextmanager
-def blamed_on(variant: Variant) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{variant.label}: {error}") from None
 
 
 def _points(settings: SweepSettings, system: Values, name: str) -> list[Values]:

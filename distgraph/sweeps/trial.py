@@ -63,6 +63,8 @@ class Trial:
         wall, cpu = time.perf_counter(), _cpu_seconds()
         try:
             metrics = run(load_config(self.config), observe)
+            if metrics.get("stopped") == "deadline":
+                raise RunError("It was cut short by train.deadline, so it cannot be compared yet.")
             outcome = Outcome(
                 flat_scores(metrics),
                 round(_cpu_seconds() - cpu, 2) if in_this_process else None,

@@ -16,7 +16,8 @@ def embedding_map(samples: Sequence[SampledNodes], points: int) -> list[Plot]:
     if not samples or not points:
         return []
     each = max(1, points // len(samples))
-    groups, ids = [], []
+    groups: list[str] = []
+    ids: list[str] = []
     for nodes in samples:
         labels = nodes.labels[:each].to_pylist()
         by_label = len(samples) == 1 and any(label is not None for label in labels)
@@ -38,7 +39,8 @@ def embedding_map(samples: Sequence[SampledNodes], points: int) -> list[Plot]:
         f"Coloured by {'true label' if by_label else 'type'}. Near points have similar embeddings; "
         "the sizes of clusters and the gaps between them mean little. Point at a node for its id."
     )
-    return [Plot(f"t-SNE of {who}", series, *map(_around, places.T), note=note, kind="scatter")]
+    across, up = map(_around, places.T)
+    return [Plot(f"t-SNE of {who}", series, across, up, note=note, kind="scatter")]
 
 
 def _around(values: np.ndarray) -> Axis:

@@ -17,7 +17,7 @@ from distgraph.reporting.report.sweep_page import sweep_page
 
 REPORT, SWEEP_BESIDE_RUN = "report.html", "sweep.html"
 MANIFEST = "manifest.json"
-POINTS = 1000
+POINTS = 1500
 """In the t-SNE, whose cost grows with their square."""
 
 

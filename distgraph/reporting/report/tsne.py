@@ -79,7 +79,7 @@ def _descend(x: Floats, y: Floats, neighbours: Array, affinities: Floats) -> Non
                 along_x += closeness * closeness * dx
                 along_y += closeness * closeness * dy
             push[0, i], push[1, i] = along_x, along_y
-            total += near - 1
+            total += float(near) - 1
             along_x = along_y = np.float32(0)
             for slot in range(neighbours.shape[1]):
                 other = neighbours[i, slot]
