@@ -10,15 +10,15 @@ from distgraph.models.base import Model, Needs
 from distgraph.models.inputs import InputMap, input_reads
 from distgraph.models.view_attention import ViewAttention, stack_views
 from distgraph.models.views import Views, ViewSettings
-from distgraph.nn.attention import GraphAttention, head_count
+from distgraph.nn.attention import GraphAttention, Heads, head_count
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.sampling.stages import Along, Attributes, Input, Own, Stage
-from distgraph.settings import Count, Rate
+from distgraph.settings import Rate
 
 
 class HanSettings(ViewSettings, frozen=True, kw_only=True):
     dropout: Rate = 0.6
-    heads: Count | None = None
+    heads: Heads | None = None
 
 
 class Han(Model):

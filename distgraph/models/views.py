@@ -27,7 +27,7 @@ class Views:
                 raise InputError(f"Metapath {text!r} has more than {LONGEST} steps. Shorten it.")
 
     def of(self, node_type: str) -> list[Metapath]:
-        self._used[node_type] = self.given(node_type) or default_views(self._schema, node_type)
+        self._used[node_type] = self._given_at(node_type) or default_views(self._schema, node_type)
         if not self._used[node_type]:
             raise InputError(
                 f"No relation reaches node type {node_type!r}, so it has no metapath. "
@@ -35,9 +35,10 @@ class Views:
             )
         return self._used[node_type]
 
-    def given(self, node_type: str) -> list[Metapath]:
-        """Only the user's, which may be none."""
-        self._used[node_type] = [path for path in self._given if path[0].start == node_type]
+    def merged(self, node_type: str) -> list[Metapath]:
+        """For models that see one graph: the given metapaths, else all of the type's relations."""
+        steps: list[Metapath] = [(step,) for step in self._schema.steps_from(node_type)]
+        self._used[node_type] = self._given_at(node_type) or steps
         return self._used[node_type]
 
     def names(self, node_type: str) -> list[str]:
@@ -54,3 +55,6 @@ class Views:
                 )
         spelled = [name for kind in sorted(self._used) for name in self.names(kind)]
         return msgspec.structs.replace(self._settings, metapaths=spelled)
+
+    def _given_at(self, node_type: str) -> list[Metapath]:
+        return [path for path in self._given if path[0].start == node_type]

@@ -1,5 +1,6 @@
 """Products with a sparse matrix: means over neighbours, and linear maps of sparse features."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.nn.functional import embedding_bag
 
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.jit import kernel
+from distgraph.sampling.ragged import spread
 
 
 class SparseMatrix:
@@ -61,6 +63,16 @@ class SparseMatrix:
             include_last_offset=True,
         )
         return product.view(len(self), *dense.shape[1:])
+
+
+def side_by_side(parts: Sequence[tuple[SparseMatrix, int]], width: int) -> SparseMatrix:
+    """Each row lists that row of every part, whose columns are moved right by its number."""
+    offsets = np.sum([part.offsets for part, _ in parts], axis=0)
+    columns, free = np.empty(offsets[-1], np.int32), offsets[:-1].copy()
+    for part, shift in parts:
+        columns[spread(free, part.offsets)] = part.columns + shift
+        free += np.diff(part.offsets)
+    return SparseMatrix(offsets, columns, width)
 
 
 class _Product(torch.autograd.Function):

@@ -1,0 +1,109 @@
+"""HGT (Hu et al., 2020): dot-product attention, with maps by node type and by relation."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import gelu
+
+from distgraph.models.base import Layers, Model, ModelSettings, Needs
+from distgraph.models.inputs import InputMap, input_reads
+from distgraph.nn.attention import Heads, head_count
+from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.entries import entry_dots, entry_softmax, entry_sums
+from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.weights import glorot
+from distgraph.sampling.stages import Along, Own, Stage
+from distgraph.schema.metapaths import format_metapath
+
+
+class HgtSettings(ModelSettings, frozen=True, kw_only=True):
+    layers: Layers = 2
+    heads: Heads | None = None
+
+
+class Hgt(Model):
+    settings_type = HgtSettings
+
+    def __init__(self, settings: HgtSettings, needs: Needs) -> None:
+        super().__init__(settings, needs)
+        schema, width = needs.graph.schema, settings.width
+        heads, self.parts = head_count(settings.heads, width), nn.ModuleList()
+
+        @cache
+        def offered(depth: int, node_type: str) -> Stage:
+            """Keys, then values."""
+            linear = nn.Linear(width, 2 * width)
+            self.parts.append(linear)
+            name, below = f"offered{depth}/{node_type}", Own(after(depth, node_type))
+            return Stage(name, node_type, (below,), lambda _, h: linear(h), 2 * width)
+
+        @cache
+        def after(depth: int, node_type: str) -> Stage:
+            if not depth:
+                reads = input_reads(settings, needs, node_type)
+                linear = InputMap(reads, width, settings.dropout)
+                self.parts.append(linear)
+                return Stage(f"input/{node_type}", node_type, reads, lambda *x: linear(*x).tanh())
+            own, steps = Own(after(depth - 1, node_type)), schema.steps_from(node_type)
+            around = [Along((step,), offered(depth - 1, step.end)) for step in steps]
+            names = [format_metapath((step,), schema) for step in steps]
+            self.parts.append(HgtLayer(names, width, heads, settings.dropout))
+            return Stage(f"layer{depth}/{node_type}", node_type, (own, *around), self.parts[-1])
+
+        self.embeddings = {kind: after(settings.layers, kind) for kind in needs.node_types}
+
+
+class HgtLayer(nn.Module):
+    """What one node type does with its relations' keys K and values V.
+
+    w = softmax(K_j A_r · Q_i μ_r / √size), over the neighbours of all relations together, and
+    h' = LayerNorm(lerp(h, Linear(GELU(Σ w V_j M_r)), gate)).
+    """
+
+    def __init__(self, relations: Sequence[str], width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.relations, self.dropout, self.shape = relations, dropout, (heads, width // heads)
+        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.attention = glorot(len(relations), *self.shape, width // heads)
+        self.message = glorot(len(relations), *self.shape, width // heads)
+        self.prior = nn.Parameter(torch.ones(len(relations), heads))
+        self.gate, self.norm = nn.Parameter(torch.ones(())), nn.LayerNorm(width)
+
+    def forward(self, context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
+        total = self._gather(context, own, around) if around else torch.zeros_like(own)
+        update = context.dropout(self.output(gelu(total)), self.dropout)
+        return self.norm(torch.lerp(own, update, self.gate.sigmoid()))
+
+    def _gather(
+        self, context: Context, own: torch.Tensor, around: Sequence[Neighbourhood]
+    ) -> torch.Tensor:
+        # A_r goes on the queries and M_r on the sums: a sample has far more neighbours than nodes.
+        # As block-diagonal matrices they are one large product, which beats many tiny ones.
+        queries, scale = self.query(own), self.prior[..., None, None] / self.shape[1] ** 0.5
+        offered = {id(near.values): near.values for near in around}
+        halves = {
+            source: [half.contiguous() for half in both.unflatten(1, (2, *self.shape)).unbind(1)]
+            for source, both in offered.items()
+        }
+        scores = []
+        for near, attention in zip(around, self.attention * scale, strict=True):
+            asked = (queries @ torch.block_diag(*attention).T).unflatten(1, self.shape)
+            scores.append(entry_dots(asked, halves[id(near.values)][0], near.links))
+        owners = np.concatenate([near.links.owners for near in around])
+        weights = entry_softmax(torch.cat(scores), owners, len(own)).split([*map(len, scores)])
+        if context.watch:
+            shares = map(_share, weights, (near.links for near in around))
+            context.watch(self.relations, torch.stack([*shares], dim=1))
+        total = torch.zeros_like(own)
+        for near, weight, message in zip(around, weights, self.message, strict=True):
+            summed = entry_sums(weight, halves[id(near.values)][1], near.links)
+            total = torch.addmm(total, summed.flatten(1), torch.block_diag(*message))
+        return total
+
+
+def _share(weights: torch.Tensor, links: SparseMatrix) -> torch.Tensor:
+    """[nodes]: the attention that goes to one relation, as the mean over heads."""
+    return entry_sums(weights, weights.new_ones(links.width, 1, 1), links).mean((1, 2))
