@@ -71,7 +71,7 @@ class InstanceAttention(nn.Module):
         """[nodes, heads * width]; zero without instances. `links` are those of any step."""
         owners = torch.from_numpy(links.owners.astype(np.int64)).to(own.device)
         scores = torch.addmm((own @ self.own).index_select(0, owners), instances, self.their)
-        weights = entry_softmax(leaky_relu(scores, float(SLOPE)), links.owners, len(own))
+        weights = entry_softmax(leaky_relu(scores, SLOPE), links.owners, len(own))
         weights = context.entry_dropout(weights, links.offsets, self.dropout, f"instances/{site}")
         each = SparseMatrix(links.offsets, np.arange(len(owners), dtype=np.int32), len(owners))
         return elu(entry_sums(weights, instances[:, None], each).flatten(1))

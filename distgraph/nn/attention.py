@@ -1,29 +1,35 @@
 """Graph attention (Veličković et al., 2018) in one pass over the edges, storing nothing per edge.
 
-The kernels give every column its own copy of its head's scores. That repeats some arithmetic,
-but makes each edge one loop over the width, which vectorises whatever the number of heads.
+The kernels work on eight heads at once. Fewer heads are each cut into pieces that share their
+scores, and more take several calls.
 """
 
+import math
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.functional import pad
 
-from distgraph.arrays import Array, Floats, Nodes, Offsets
+from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.errors import InputError
-from distgraph.jit import float_kernel
-from distgraph.nn.context import Context, Neighbourhood, keep_factor
+from distgraph.jit import kernel
+from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.lanes import LANES, if_greater, load, store
 from distgraph.nn.weights import glorot
 from distgraph.sampling.keys import draw
 
 Heads = Annotated[int, msgspec.Meta(ge=1, le=64)]
-SLOPE = np.float32(0.2)
+SLOPE = 0.2
+MASKS = 1024
+"""Each call draws this many dropout masks over the heads, and an edge's hash picks one."""
 Edges = tuple[Offsets, Nodes, Nodes, Nodes]
 """Offsets, slots, the attending nodes and the nodes in the slots."""
-Dropout = tuple[int, float, Array]
-"""Key, rate and each column's head."""
+Dropout = tuple[int, Floats]
+"""Key and masks."""
 
 
 def head_count(given: int | None, width: int) -> int:
@@ -66,17 +72,30 @@ def attend(
 
     Scores are [rows, heads]. The columns of the values are split evenly among the heads.
     """
-    size = neighbours.values.shape[1] // own_scores.shape[1]
-    key = context.site_key(f"attention/{site}")
-    head = np.arange(neighbours.values.shape[1], dtype=np.int32) // size
+    heads, values, site = own_scores.shape[1], neighbours.values, f"attention/{site}"
+    size, pieces = values.shape[1] // heads, LANES // math.gcd(heads, LANES)
+    values = values.unflatten(1, (heads, size))
+    if size % pieces:
+        values = pad(values, (0, -size % pieces))
+    values = values.unflatten(2, (pieces, -(-size // pieces))).flatten(1, 2)
+    choices = replace(context, nodes=np.arange(MASKS, dtype=np.int32))
+    masks = choices.dropout(torch.ones(MASKS, heads), dropout, f"{site}/masks")
+    by_lane = (part.repeat_interleave(pieces, 1) for part in (own_scores, their_scores, masks))
     edges = (neighbours.links.offsets, neighbours.links.columns, context.nodes, neighbours.nodes)
-    own, their = (scores.repeat_interleave(size, dim=1) for scores in (own_scores, their_scores))
-    drop = (0, 0.0, head) if key is None else (key, float(dropout), head)
-    mixed = _Attend.apply(own.cpu(), their.cpu(), neighbours.values.cpu(), edges, drop)
-    return mixed.to(own.device)
+    key = context.site_key(site) or 0
+    mixed = [
+        _Attend.apply(own, their, block.mT, edges, (key, mask.contiguous().numpy())).mT
+        for own, their, mask, block in zip(
+            *(part.cpu().split(LANES, 1) for part in (*by_lane, values)), strict=True
+        )
+    ]
+    by_head = torch.cat(mixed, 1).unflatten(1, (heads, pieces)).flatten(2)
+    return by_head[..., :size].flatten(1).to(own_scores.device)
 
 
 class _Attend(torch.autograd.Function):
+    """Scores are [rows, LANES], and values [rows, size, LANES]."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -88,87 +107,98 @@ class _Attend(torch.autograd.Function):
     ) -> torch.Tensor:
         inputs = [tensor.detach().contiguous().numpy() for tensor in (own, their, values)]
         mixed, peak, total = _forward(*inputs, edges, dropout)
-        ctx.state = (*inputs, mixed.copy(), peak, total, edges, dropout)
-        return torch.from_numpy(mixed)
+        # The peak's own weight is one, so only a node without neighbours has a smaller total.
+        total = torch.from_numpy(total).clamp_(min=0.5)[:, None]
+        result = torch.from_numpy(mixed).div_(total)
+        ctx.state, ctx.total = (*inputs, peak, edges, dropout), total
+        ctx.save_for_backward(result)
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        gradients = _backward(gradient.contiguous().numpy(), *ctx.state)
+        flow = gradient.contiguous() / ctx.total
+        mean = (flow * ctx.saved_tensors[0]).sum(1)
+        gradients = _backward(flow.numpy(), mean.numpy(), *ctx.state)
         return *map(torch.from_numpy, gradients), None, None
 
 
-@float_kernel
-def _leaky(score: np.float32) -> np.float32:
-    return score if score > 0 else score * SLOPE
+@kernel
+def _leaky(score: Any) -> Any:
+    return if_greater(score, 0, score, score * SLOPE)
 
 
-@float_kernel
-def _exp(x: np.float32) -> np.float32:
-    """exp(x) for x <= 0, to float32 precision. The library's call would not vectorise."""
-    x = x if x > np.float32(-60) else np.float32(-60)
-    power = np.floor(x * np.float32(1.442695041) + np.float32(0.5))
-    rest = x - power * np.float32(0.6931471806)
-    series = np.float32(1 / 720)
-    for factorial in (120, 24, 6, 2, 1, 1):
-        series = series * rest + np.float32(1 / factorial)
-    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
+@kernel
+def _exp(x: Any) -> Any:
+    """exp(x) for x <= 0, to five digits: a short series for x / 32, squared five times."""
+    x = if_greater(-32, x, -32, x) * (1 / 32)
+    series = x * (1 / 720) + 1 / 120
+    for factorial in (24, 6, 2, 1, 1):
+        series = series * x + 1 / factorial
+    for _ in range(5):
+        series = series * series
+    return series
 
 
-@float_kernel
+@kernel
 def _forward(
     own: Floats, their: Floats, values: Floats, edges: Edges, dropout: Dropout
 ) -> tuple[Floats, Floats, Floats]:
-    (offsets, slots, nodes, others), (key, rate, head) = edges, dropout
-    mixed, total = np.zeros(own.shape, np.float32), np.zeros(own.shape, np.float32)
-    peak = np.empty(own.shape, np.float32)
-    width = own.shape[1]
+    """The weighted sums, each node's highest score, and the sums of the weights."""
+    (offsets, slots, nodes, others), (key, masks) = edges, dropout
+    size = values.shape[1]
+    mixed = np.zeros((len(own), size, LANES), np.float32)
+    peaks, totals = np.full(own.shape, -np.inf, np.float32), np.zeros(own.shape, np.float32)
     for i in range(len(own)):
-        for c in range(width):
-            peak[i, c] = -np.inf
-        for entry in range(offsets[i], offsets[i + 1]):
-            j = np.uint64(slots[entry])
-            for c in range(width):
-                peak[i, c] = their[j, c] if their[j, c] > peak[i, c] else peak[i, c]
-        for c in range(width):
-            peak[i, c] = _leaky(own[i, c] + peak[i, c])
-        for entry in range(offsets[i], offsets[i + 1]):
-            j = np.uint64(slots[entry])
-            stream = draw(draw(key, nodes[i]), others[j])
-            for c in range(width):
-                weight = _exp(_leaky(own[i, c] + their[j, c]) - peak[i, c])
-                total[i, c] += weight
-                mixed[i, c] += weight * keep_factor(stream, head[c], rate) * values[j, c]
-        for c in range(width):
-            mixed[i, c] /= total[i, c] if total[i, c] > 0 else np.float32(1)
-    return mixed, peak, total
+        entries = range(np.uint64(offsets[i]), np.uint64(offsets[i + 1]))
+        mine, peak, total = load(own, i), load(peaks, i), load(totals, i)
+        for entry in entries:
+            score = load(their, slots[entry])
+            peak = if_greater(score, peak, score, peak)
+        peak, stream = _leaky(mine + peak), draw(key, nodes[i])
+        for entry in entries:
+            j = slots[entry]
+            weight = _exp(_leaky(mine + load(their, j)) - peak)
+            total = total + weight
+            if key:
+                weight = weight * load(masks, draw(stream, others[np.uint64(j)]) % np.uint64(MASKS))
+            for c in range(size):
+                part = weight * load(values, j * size + c)
+                store(mixed, i * size + c, load(mixed, i * size + c) + part)
+        store(peaks, i, peak)
+        store(totals, i, total)
+    return mixed, peaks, totals
 
 
-@float_kernel
+@kernel
 def _backward(
-    gradient: Floats,
+    flow: Floats,
+    means: Floats,
     own: Floats,
     their: Floats,
     values: Floats,
-    mixed: Floats,
-    peak: Floats,
-    total: Floats,
+    peaks: Floats,
     edges: Edges,
     dropout: Dropout,
 ) -> tuple[Floats, Floats, Floats]:
-    (offsets, slots, nodes, others), (key, rate, head) = edges, dropout
-    to_own = np.zeros(own.shape, np.float32)
-    to_their, to_values = np.zeros(their.shape, np.float32), np.zeros(their.shape, np.float32)
+    """`flow` is the gradient over the sum of the weights, and `means` its dot with the result."""
+    (offsets, slots, nodes, others), (key, masks) = edges, dropout
+    to_own, to_their = np.zeros(own.shape, np.float32), np.zeros(their.shape, np.float32)
+    to_values, size = np.zeros(values.shape, np.float32), values.shape[1]
     for i in range(len(own)):
-        for entry in range(offsets[i], offsets[i + 1]):
-            j = np.uint64(slots[entry])
-            stream = draw(draw(key, nodes[i]), others[j])
-            for c in range(own.shape[1]):
-                score = own[i, c] + their[j, c]
-                flow = gradient[i, c] * _exp(_leaky(score) - peak[i, c]) / total[i, c]
-                kept = keep_factor(stream, head[c], rate)
-                to_values[j, c] += flow * kept
-                to_score = flow * (kept * values[j, c] - mixed[i, c])
-                to_score *= np.float32(1) if score > 0 else SLOPE
-                to_own[i, c] += to_score
-                to_their[j, c] += to_score
+        mine, peak, mean, to_mine = load(own, i), load(peaks, i), load(means, i), load(to_own, i)
+        stream = draw(key, nodes[i])
+        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            j = slots[entry]
+            score = mine + load(their, j)
+            weight = _exp(_leaky(score) - peak)
+            kept = weight * load(masks, draw(stream, others[np.uint64(j)]) % np.uint64(MASKS))
+            dot = mean * 0
+            for c in range(size):
+                part, place = load(flow, i * size + c), j * size + c
+                dot = dot + part * load(values, place)
+                store(to_values, place, load(to_values, place) + kept * part)
+            to_score = (kept * dot - weight * mean) * if_greater(score, 0, 1, SLOPE)
+            to_mine = to_mine + to_score
+            store(to_their, j, load(to_their, j) + to_score)
+        store(to_own, i, to_mine)
     return to_own, to_their, to_values
