@@ -10,6 +10,7 @@ import resource
 import sys
 
 import numpy as np
+import psutil
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LARGEST_REUSED = 1 << 30
@@ -27,6 +28,10 @@ def expect_large_arrays() -> None:
     """For use inside the caller's program. It changes no setting: glibc reuses blocks up to the
     size of the largest that has been freed, if that is under 32 MiB."""
     np.empty(31 << 20, np.uint8)
+
+
+def resident_memory() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def peak_memory() -> int:

@@ -14,7 +14,7 @@ from distgraph.errors import InputError, suggestion
 from distgraph.files import Place
 from distgraph.models import MODELS, find_model
 from distgraph.models.base import ModelSettings
-from distgraph.reporting.prometheus import MonitoringSettings
+from distgraph.reporting.exporter import MonitoringSettings
 from distgraph.settings import Location, parse_section, parse_value
 from distgraph.tasks import TASKS
 from distgraph.tasks.base import Task, TaskSettings

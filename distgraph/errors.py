@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """A run on valid input could not finish."""
 
 
+class LostError(RunError):
+    """A process failed or was lost, and starting it again may help."""
+
+
 def suggestion(given: str, known: Iterable[str]) -> str:
     """A sentence that points from a name that does not exist to those that do."""
     names = sorted(known)

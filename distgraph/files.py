@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,17 @@ from fsspec.implementations.local import LocalFileSystem
 from distgraph.errors import InputError
 
 
+def refuse_password(location: str) -> None:
+    """Locations are logged and saved with the results, so none may hold a secret."""
+    # An S3 secret may hold a slash, which a port followed by a path does too.
+    secret = r"://[^/:@]*:(?!\d+/|/)[^@]+@|://[^?]*\?(.*&)?[\w-]*(sig|signature|token|key|secret)="
+    if re.search(secret, location, re.IGNORECASE):
+        raise InputError(
+            f"A {location.partition('://')[0]}:// address holds a password or token. Remove it, "
+            "and give it in the environment, as AWS_SECRET_ACCESS_KEY or FSSPEC_<PROTOCOL>_<KEY>."
+        )
+
+
 @dataclass(frozen=True)
 class Place:
     """An absolute path on a file system. It may name a file, a folder or nothing yet."""
@@ -22,6 +34,7 @@ class Place:
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "Place":
+        refuse_password(os.fspath(location))
         try:
             fs, path = fsspec.core.url_to_fs(os.fspath(location))
         except (ImportError, ValueError) as error:

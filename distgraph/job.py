@@ -2,13 +2,13 @@
 
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import torch
 
-from distgraph.allocator import keep_freed_memory, peak_memory
+from distgraph.allocator import keep_freed_memory, peak_memory, resident_memory
 from distgraph.assembly import assemble
 from distgraph.config import Config, dump_config
 from distgraph.inference.derived import derive, derived_reads
@@ -20,17 +20,19 @@ from distgraph.nn.rows import NodeRows
 from distgraph.nn.runner import Runner
 from distgraph.output import Output
 from distgraph.reporting.events import Began, Noted, Observer
-from distgraph.reporting.prometheus import Monitor
+from distgraph.reporting.monitor import Monitor, Readings
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
+from distgraph.stopping import Pause
 from distgraph.store.reader import Store
 from distgraph.store.spill import set_budget
 from distgraph.tasks.base import Task
 from distgraph.threads import limit_libraries
 from distgraph.training import checkpoints
 from distgraph.training.batches import Batches
+from distgraph.training.checkpointer import Checkpointer
 from distgraph.training.learner import Learner
-from distgraph.training.loop import Loop
+from distgraph.training.loop import Limits, Loop
 from distgraph.training.settings import Schedule
 from distgraph.training.state import State
 
@@ -45,6 +47,16 @@ class Job:
     store: Store
     output: Output
     identity: checkpoints.Identity
+    deadline: float | None = None
+
+
+@dataclass(frozen=True)
+class Controls:
+    """How the driver follows a worker, and stops it."""
+
+    observe: Observer
+    pause: Pause = field(default_factory=Pause)
+    monitor: Monitor = field(default_factory=Monitor)
 
 
 def work(
@@ -52,7 +64,7 @@ def work(
     client: ShardClient,
     group: Group,
     device: torch.device,
-    observe: Observer,
+    controls: Controls,
     shard_memory: Callable[[], list[int]] = list,
 ) -> Metrics:
     """Collective. The metrics are complete on rank 0."""
@@ -63,39 +75,54 @@ def work(
     job.output.check_visible()
     hosts = group.gather(socket.gethostname())
     set_budget(job.config.cluster.memory_bytes(hosts.count(hosts[group.rank])))
+    observe, monitor = controls.observe, controls.monitor
+    monitor.probes.append(lambda: _resources(group, device))
+    client.on_reply = monitor.record_request
     schedule = Schedule.of(job.config.train)
     model, task = assemble(job.config, client, group)
     runner = Runner(
         [*model.training_stages(), *task.stages], job.store, group, device, schedule.seed
     )
-    monitor = Monitor()
-    with monitor.serving(job.config.monitoring, group.rank, job.output.place) as url:
-        for note in [*task.notes, *([f"Metrics are at {url}"] if url else [])]:
-            observe(Noted(note))
-        for read in derived_reads(model.training_stages()):
-            observe(Began(f"Computing {read.kind} inputs"))
-            with monitor.timing("derive"):
-                runner.derived[read] = derive(read, task.client, runner, schedule.seed)
-        progress = _train(job, Learner(model, task, runner, schedule, monitor), observe)
-        observe(Began("Embedding all nodes"))
-        with monitor.timing("infer"):
-            embeddings = _embed(model, task, runner, schedule)
+    for note in task.notes:
+        observe(Noted(note))
+    for read in derived_reads(model.training_stages()):
+        observe(Began(f"Computing {read.kind} inputs"))
+        with monitor.timing("derive"):
+            runner.derived[read] = derive(read, task.client, runner, schedule.seed)
+    progress = _train(job, Learner(model, task, runner, schedule, monitor), controls)
+    observe(Began("Embedding all nodes"))
+    with monitor.timing("infer"):
+        embeddings = _embed(model, task, runner, schedule)
+    with job.output.staging_results():
         with monitor.timing("export"):
             _export(job, model, embeddings, group)
         observe(Began("Evaluating"))
         predictions = part_files(job.output.staging / "predictions", group.rank)
         with monitor.timing("evaluate"), torch.no_grad(), predictions as predict:
             metrics = task.evaluate(embeddings, predict) | progress
-    metrics["cluster"] = {"shards": len(client.shards), "workers": group.size}
-    peaks = group.gather(peak_memory())  # also tells that every worker's files are staged
-    if group.rank == 0:
-        metrics["peak_memory"] = {"workers": peaks, "shards": shard_memory()}
-        _publish(job, metrics)
+        metrics["cluster"] = {"shards": len(client.shards), "workers": group.size}
+        metrics["seconds"] = monitor.stage_seconds()
+        peaks = group.gather(peak_memory())  # also tells that every worker's files are staged
+        if group.rank == 0:
+            metrics["peak_memory"] = {"workers": peaks, "shards": shard_memory()}
+            _publish(job, metrics)
     return metrics
 
 
-def _train(job: Job, learner: Learner, observe: Observer) -> Metrics:
-    state = State(learner)
+def _resources(group: Group, device: torch.device) -> Readings:
+    traffic = group.traffic.totals()
+    kinds = ("feature", "structure", "table", "cache_fill")
+    return {
+        ("resident_memory_bytes",): resident_memory(),
+        ("gpu_memory_bytes",): torch.cuda.memory_reserved(device) if device.type == "cuda" else 0,
+        ("cache_rows", "hit"): traffic["cache_hits"],
+        ("cache_rows", "miss"): traffic["cache_misses"],
+        **{("transferred_bytes", kind): traffic[f"{kind}_bytes"] for kind in kinds},
+    }
+
+
+def _train(job: Job, learner: Learner, controls: Controls) -> Metrics:
+    state, observe, monitor = State(learner), controls.observe, controls.monitor
     checkpoints.resume(state, job.output, observe)
     resumed = state.position.step
     if resumed:
@@ -104,13 +131,21 @@ def _train(job: Job, learner: Learner, observe: Observer) -> Metrics:
         observe(Noted("There is no validation data, so the last epoch's model is kept."))
     observe(Began("Training"))
     batches = Batches(learner.objective.model, learner.task, learner.schedule)
-    Loop(
-        learner, batches, state, lambda: checkpoints.save(state, job.output, job.identity), observe
-    ).run()
+    checkpointer = Checkpointer(state, job.output, job.identity, monitor, observe)
+    monitor.state = "training"
+    with job.output.watched() as check_ownership:
+        limits = Limits(controls.pause, job.deadline, check_ownership)
+        stopped = Loop(learner, batches, state, checkpointer, limits, observe).run()
+    monitor.state = "finishing"
     state.return_to_best()
     history = state.position.history
     best = state.position.best_epoch or len(history)
-    return {"best_epoch": best, "resumed_from_step": resumed, "history": history}
+    return {
+        "best_epoch": best,
+        "stopped": stopped,
+        "resumed_from_step": resumed,
+        "history": history,
+    }
 
 
 def _embed(model: Model, task: Task, runner: Runner, schedule: Schedule) -> dict[str, NodeRows]:

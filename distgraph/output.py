@@ -1,19 +1,25 @@
 """The output folder: which run owns it, and how results appear in it."""
 
+import contextlib
+import errno
 import socket
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from distgraph.errors import InputError, RunError
 from distgraph.files import Place
-from distgraph.store.transfer import pinned
+from distgraph.store.transfer import pinned, storage_errors
 
 RESULTS = ("embeddings", "predictions", "config.yaml", "metrics.json")
 MANIFEST = "manifest.json"
 ATTEMPTS = "attempts"
+LAST_METRICS = "metrics.prom"
+WATCH_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
     """One run's hold on an output. A later run takes over, and this one can commit no more."""
 
@@ -26,7 +32,7 @@ class Output:
         if place.fs.isfile(place.path):
             raise InputError(f"Config key output is {place}, which is a file. Name a folder.")
         names = {child.name for child in place.children()}
-        clashes = names & {*RESULTS, MANIFEST, "checkpoints", "prometheus"}
+        clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, "checkpoints"}
         if clashes and not _attempts(place):
             raise InputError(
                 f"Config key output is {place}, which holds a {min(clashes)} that no run wrote and "
@@ -35,16 +41,20 @@ class Output:
 
     @classmethod
     def claim(cls, place: Place) -> "Output":
+        place = pinned(place)
         while True:
-            attempt = max(_attempts(place), default=0) + 1
-            try:
-                (place / ATTEMPTS / f"{attempt:06d}").open_for_writing(exclusive=True).close()
-            except OSError:
-                # Object stores differ in the error that they give for a lost race.
-                if attempt not in _attempts(place):
-                    raise
-            else:
-                return cls(pinned(place), attempt)
+            output = cls(place, max(_attempts(place), default=0))
+            if output._advance(b""):
+                return output
+
+    def renew(self) -> None:
+        """Fence this run's earlier workers. It never takes the output back from a later run."""
+        if not self._advance(b"new workers"):
+            raise self._taken_over()
+
+    def earlier_runs(self) -> int:
+        entries = self.place.fs.ls((self.place / ATTEMPTS).path, detail=True)
+        return sum(entry["type"] == "file" and not entry["size"] for entry in entries) - 1
 
     @property
     def staging(self) -> Place:
@@ -60,20 +70,79 @@ class Output:
 
     def check_ownership(self) -> None:
         if max(_attempts(self.place), default=0) != self.attempt:
-            raise RunError(f"A later run has taken over {self.place}, so this one has stopped.")
+            raise self._taken_over()
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[Callable[[], None]]:
+        """Gives a `check_ownership` that is at most a moment old, and never waits for storage."""
+        ended, lost = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(WATCH_SECONDS):
+                with contextlib.suppress(*storage_errors()):
+                    if max(_attempts(self.place), default=0) > self.attempt:
+                        lost.set()
+
+        def check() -> None:
+            if lost.is_set():
+                raise self._taken_over()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield check
+        finally:
+            ended.set()
+
+    @contextlib.contextmanager
+    def staging_results(self) -> Iterator[None]:
+        try:
+            yield
+        except storage_errors() as error:
+            self.check_ownership()
+            self._clear_staging(self.attempt)
+            raise RunError(
+                f"Cannot write the results to {self.place}: {error}. The checkpoints are kept, so "
+                "once that is mended the same command exports them without training again."
+            ) from None
 
     def publish(self, manifest: bytes) -> None:
         """Replace the results with the staged ones. They are whole while the manifest exists."""
+        # Staged too, so that a full disk is met before anything is removed.
+        (self.staging / MANIFEST).write(manifest)
         self.check_ownership()
         for name in (MANIFEST, *reversed(RESULTS)):
             (self.place / name).remove()
-        for name in RESULTS:
+        for name in (*RESULTS, MANIFEST):
+            self.check_ownership()
             if (self.staging / name).exists():
                 (self.staging / name).move_to(self.place / name)
-        (self.place / MANIFEST).write(manifest)
+        self._clear_staging(self.attempt)
+
+    def _advance(self, note: bytes) -> bool:
+        """Take the next attempt's number, unless another run has."""
+        attempt = self.attempt + 1
+        try:
+            with (self.place / ATTEMPTS / f"{attempt:06d}").open_for_writing(
+                exclusive=True
+            ) as file:
+                file.write(note)
+        except OSError as error:
+            # Object stores differ in the error that they give for a lost race.
+            if error.errno == errno.ENOSPC or attempt not in _attempts(self.place):
+                raise
+            return False
+        self._clear_staging(self.attempt)
+        self.attempt = attempt
+        return True
+
+    def _clear_staging(self, last: int) -> None:
         for child in (self.place / ATTEMPTS).children():
-            if child.name.startswith("staged-") and child.name <= self.staging.name:
-                child.remove()
+            if child.name.startswith("staged-") and child.name <= f"staged-{last:06d}":
+                with contextlib.suppress(OSError):  # a fenced run may still be writing there
+                    child.remove()
+
+    def _taken_over(self) -> RunError:
+        return RunError(f"A later run has taken over {self.place}, so this one has stopped.")
 
 
 def folder_name(name: str) -> str:

@@ -11,6 +11,7 @@ import torch
 from distgraph.assembly import assemble
 from distgraph.building.build import build_store
 from distgraph.config import Config
+from distgraph.driver import Driver, driving
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.inference.derived import check_derivable, derived_reads
@@ -27,21 +28,35 @@ from distgraph.training.settings import MAY_CHANGE_ON_RESUME, TrainSettings, mak
 
 
 def run(config: Config, observe: Observer) -> Metrics:
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        return _run_under_torchrun(config, observe)
+    with driving(config, observe) as driver:
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            return _run_under_torchrun(config, driver)
+        if _needs_ray(config):
+            return _run_on_ray(config, driver)
+        device = _device(config, 0)
+        job = driver.adopt(prepare(config, observe))
+        return work(job, ShardClient(job.store), Group(), device, driver.controls(0))
+
+
+def _needs_ray(config: Config) -> bool:
     settings = config.cluster
     shards = settings.shards or (1 if config.graph.tables else open_store(config).manifest.shards)
-    if shards == settings.workers == 1 and not settings.build_actors:
-        job = prepare(config, observe)
-        return work(job, ShardClient(job.store), Group(), _device(config, 0), observe)
+    placed = settings.build_actors or settings.shard_resource or settings.worker_resource
+    return shards > 1 or settings.workers > 1 or bool(placed)
+
+
+def _run_on_ray(config: Config, driver: Driver) -> Metrics:
     # Imported late, because Ray takes seconds.
     from distgraph.distributed.build import shared_build
     from distgraph.distributed.launch import launched
 
+    settings, observe = config.cluster, driver.observe
     observe(Began("Starting Ray"))
-    with launched(settings) as launch:
-        builders = shared_build(config.graph, settings.build_actors, settings.wait_seconds)
-        return launch.train(prepare(config, observe, builders, launch.serve), observe)
+    with launched(settings, observe, driver.exporter, driver.pause) as launch:
+        builders = shared_build(
+            config.graph, settings.build_actors, settings.wait_seconds, settings.shard_resource
+        )
+        return launch.train(driver.adopt(prepare(config, observe, builders, launch.serve)))
 
 
 def prepare(
@@ -139,14 +154,15 @@ def _device(config: Config, local_rank: int) -> torch.device:
     return torch.device("cuda", local_rank) if on_gpu else torch.device("cpu")
 
 
-def _run_under_torchrun(config: Config, observe: Observer) -> Metrics:
+def _run_under_torchrun(config: Config, driver: Driver) -> Metrics:
     """torchrun has started the workers. Each reads all shards itself."""
     device = _device(config, int(os.environ["LOCAL_RANK"]))
     if not torch.distributed.is_initialized():
         torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(torch.distributed.destroy_process_group)
     group = Group.join()
-    job = group.gather(prepare(config, observe) if group.rank == 0 else None)[0]
+    own = driver.adopt(prepare(config, driver.observe)) if group.rank == 0 else None
+    job = group.gather(own)[0]
     assert job is not None
-    metrics = work(job, ShardClient(job.store), group, device, ignore if group.rank else observe)
+    metrics = work(job, ShardClient(job.store), group, device, driver.controls(group.rank))
     return group.gather(metrics)[0]

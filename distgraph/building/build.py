@@ -102,10 +102,11 @@ def _places(settings: GraphSettings, shards: int) -> tuple[Place, Place]:
     if settings.tables is None or settings.store is None:
         raise InputError("Building a graph needs both graph.tables and graph.store. Set them.")
     check_shards(shards)
-    tables, store = pinned(Place.at(settings.tables)), pinned(Place.at(settings.store))
+    tables, store = Place.at(settings.tables), Place.at(settings.store)
     for folder in (tables / "nodes", tables / "edges"):
         if f"{store}/".startswith(f"{folder}/"):
             raise InputError(
                 f"The store {store} would be read as a table. Put it outside {folder}."
             )
-    return tables, store
+    with _reported(tables, store):
+        return pinned(tables), pinned(store)

@@ -8,6 +8,7 @@ from typing import Any
 import ray
 
 from distgraph.building.settings import GraphSettings
+from distgraph.distributed.shards import nodes_with, token_of
 from distgraph.errors import InputError, RunError
 from distgraph.files import Place
 from distgraph.store.crew import Executor, Item, Result
@@ -17,13 +18,15 @@ RETRIES = 2
 
 
 @contextmanager
-def ray_executor(actors: int, *, wait_seconds: float = 120) -> Iterator[Executor]:
+def ray_executor(
+    actors: int, *, wait_seconds: float = 120, resource: str | None = None
+) -> Iterator[Executor]:
     """For `build_store`, once Ray is connected. Each actor takes one CPU and its own budget.
 
     Actors start with the first task, so a current store costs nothing. The build goes ahead with
     those that find room, and fails if none does within `wait_seconds`.
     """
-    executor = _RayExecutor(actors, wait_seconds)
+    executor = _RayExecutor(actors, wait_seconds, resource)
     try:
         yield executor
     finally:
@@ -47,8 +50,8 @@ class BuildActor:
 class _RayExecutor:
     in_process = False
 
-    def __init__(self, processes: int, wait_seconds: float) -> None:
-        self.processes, self._wait_seconds = processes, wait_seconds
+    def __init__(self, processes: int, wait_seconds: float, resource: str | None) -> None:
+        self.processes, self._wait_seconds, self._resource = processes, wait_seconds, resource
         self._actors: list[Any] = []
         self._starting: dict[Any, Any] = {}
         """Actors by the reply that tells they have started."""
@@ -104,7 +107,11 @@ class _RayExecutor:
 
     def _start(self) -> None:
         actor = ray.remote(BuildActor).options(
-            num_cpus=1, max_restarts=RETRIES, max_task_retries=RETRIES, scheduling_strategy="SPREAD"
+            num_cpus=1,
+            resources=token_of(self._resource),
+            max_restarts=RETRIES,
+            max_task_retries=RETRIES,
+            scheduling_strategy="SPREAD",
         )
         self._actors = [actor.remote() for _ in range(self.processes)]
         self._starting = {actor.ready.remote(): actor for actor in self._actors}
@@ -122,11 +129,13 @@ class _RayExecutor:
 
 
 def shared_build(
-    graph: GraphSettings, actors: int | None, wait_seconds: float
+    graph: GraphSettings, actors: int | None, wait_seconds: float, resource: str | None = None
 ) -> AbstractContextManager[Executor | None]:
     """By default one actor a machine, if there are several and all can reach tables and store."""
     if actors is None:
-        machines = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
+        machines = len(nodes_with(resource or "CPU"))
         local = any(Place.at(str(place)).is_local for place in (graph.tables, graph.store))
         actors = 0 if local or machines < 2 else machines
-    return ray_executor(actors, wait_seconds=wait_seconds) if actors else nullcontext()
+    if not actors:
+        return nullcontext()
+    return ray_executor(actors, wait_seconds=wait_seconds, resource=resource)

@@ -57,10 +57,10 @@ def _private(workers: int) -> Iterator[None]:
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         home = str(Path.home())
         try:
-            with _environment(PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+            with environment(PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
                 _reread_environment()
                 try:
-                    with _environment({"HOME": scratch}):
+                    with environment({"HOME": scratch}):
                         ray.init(
                             address="local",
                             num_cpus=max(workers, thread_count()),
@@ -85,7 +85,7 @@ def _reread_environment() -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

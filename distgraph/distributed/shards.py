@@ -1,5 +1,6 @@
 """Shard actors, and the client side of their protocol."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from distgraph.allocator import keep_freed_memory, peak_memory
-from distgraph.errors import InputError, RunError
+from distgraph.allocator import keep_freed_memory, peak_memory, resident_memory
+from distgraph.cluster_settings import ClusterSettings
+from distgraph.errors import InputError, LostError, RunError
 from distgraph.sampling.shard import LocalShard, Part, Reply
 from distgraph.store.reader import Store
 from distgraph.store.spill import set_budget
@@ -20,10 +22,10 @@ REPLY_SECONDS = 600
 class ShardActor:
     """It keeps nothing that it cannot read again, so Ray may restart it and repeat a request."""
 
-    def __init__(self, store: Store, number: int, memory: int) -> None:
+    def __init__(self, store: Store, number: int, settings: ClusterSettings, sharing: int) -> None:
         keep_freed_memory()
-        set_budget(memory)
-        self._shard = LocalShard(store, number)
+        set_budget(settings.memory_bytes(sharing))
+        self._shard, self._life = LocalShard(store, number), uuid.uuid4().hex
 
     def answer(self, parts: Sequence[Part]) -> list[Reply] | InputError | RunError:
         """An error is returned, so that it reaches the user without Ray's wrapping."""
@@ -31,6 +33,11 @@ class ShardActor:
             return self._shard.answer(parts)
         except (InputError, RunError) as error:
             return error
+
+    @ray.method(concurrency_group="pulse")
+    def pulse(self) -> tuple[str, int]:
+        """Answered even while every other thread is busy."""
+        return self._life, resident_memory()
 
     def node(self) -> str:
         return this_node()
@@ -52,7 +59,7 @@ class RemoteShard:
         try:
             result = ray.get(reply, timeout=REPLY_SECONDS)
         except (ray.exceptions.RayActorError, ray.exceptions.GetTimeoutError) as error:
-            raise RunError(f"Shard {self.number} is lost: {error}") from None
+            raise LostError(f"Shard {self.number} is lost: {error}") from None
         if isinstance(result, Exception):
             raise result
         return result
@@ -62,30 +69,38 @@ def this_node() -> str:
     return ray.get_runtime_context().get_node_id()
 
 
-def start_shards(store: Store, workers: int, memory: int) -> list[RemoteShard]:
-    """Dealt out in turn over the nodes that have CPUs, which a Kubernetes head has not."""
-    alive = [node for node in ray.nodes() if node["Alive"]]
-    hosts = sorted(
-        node["NodeID"] for node in [n for n in alive if "CPU" in n["Resources"]] or alive
-    )
+def nodes_with(resource: str) -> list[str]:
+    return sorted(n["NodeID"] for n in ray.nodes() if n["Alive"] and resource in n["Resources"])
+
+
+def token_of(resource: str | None) -> dict[str, float] | None:
+    """Enough to tie an actor to the nodes that have the resource, however little."""
+    return {resource: 0.0001} if resource else None
+
+
+def start_shards(store: Store, settings: ClusterSettings) -> list[RemoteShard]:
+    """Dealt out in turn over the nodes that have the shards' resource, or else CPUs."""
+    count, resource = store.manifest.shards, settings.shard_resource
+    hosts = nodes_with(resource or "CPU")
+    sharing = -(-count // max(1, len(hosts))) + 1
+    actor = ray.remote(concurrency_groups={"pulse": 1})(ShardActor)  # type: ignore[call-overload]
 
     def start(number: int) -> Any:
-        # Soft, so that the shard starts elsewhere if its node is lost.
-        place = NodeAffinitySchedulingStrategy(hosts[number % len(hosts)], soft=True)
-        return (
-            ray.remote(ShardActor)
-            .options(
-                num_cpus=0,
-                memory=1 << 20,  # Ray places an actor that asks for nothing at random
-                max_restarts=-1,
-                max_task_retries=-1,
-                max_concurrency=workers,  # the kernels release the GIL
-                scheduling_strategy=place,
-            )
-            .remote(store, number, memory)
-        )
+        place: Any = "SPREAD"  # over nodes that are yet to come
+        if hosts:
+            # Soft, so that the shard starts elsewhere if its node is lost.
+            place = NodeAffinitySchedulingStrategy(hosts[number % len(hosts)], soft=True)
+        return actor.options(
+            num_cpus=0,
+            memory=1 << 20,  # Ray places an actor that asks for nothing at random
+            resources=token_of(resource),
+            max_restarts=-1,
+            max_task_retries=-1,
+            max_concurrency=settings.workers,  # the kernels release the GIL
+            scheduling_strategy=place,
+        ).remote(store, number, settings, sharing)
 
-    return [RemoteShard(number, start(number)) for number in range(store.manifest.shards)]
+    return [RemoteShard(number, start(number)) for number in range(count)]
 
 
 def ask_each(shards: Sequence[RemoteShard], method: str) -> list[Any]:

@@ -30,6 +30,10 @@ class Group:
         # overlap the backward pass, so they must not queue among these.
         return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
 
+    def sibling(self) -> "Group":
+        """The same workers, for another thread."""
+        return Group.join() if self.size > 1 else Group()
+
     def share(self, items: Array) -> Array:
         """This worker's contiguous part of `items`. It may be empty. Not collective."""
         return items[

@@ -1,7 +1,8 @@
 """Route queries to the shards that own their nodes, and put the replies back in order."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class ShardClient:
         self.store, self.schema, self.view = store, store.schema, View()
         self.hidden = Hidden()
         self.shards = shards or [LocalShard(store, n) for n in range(store.manifest.shards)]
+        self.on_reply: Callable[[int, int, float], None] | None = None
+        """Takes a shard's number, the nodes that it was asked about, and the seconds waited."""
         self._order = np.array(order or range(len(self.shards)), np.uint16)
 
     def viewing(self, **changes: Any) -> "ShardClient":
@@ -87,7 +90,7 @@ class ShardClient:
         sight = self.view, self.hidden
         if len(self.shards) == 1:
             whole = [Part(query, nodes, nodes, extra, *sight) for query, nodes, extra in requests]
-            answers = self.shards[0].submit(whole)()
+            answers = self._receive(0, whole, self.shards[0].submit(whole))
             return [_merge(p.query, [reply], []) for p, reply in zip(whole, answers, strict=True)]
         parts: list[list[Part]] = [[] for _ in self.shards]
         places: list[dict[int, Array]] = []
@@ -102,11 +105,19 @@ class ShardClient:
                 values = None if extra is None else extra[place]
                 parts[shard].append(Part(query, rows[span], nodes[place], values, *sight))
         pending = {n: self.shards[n].submit(asked) for n, asked in enumerate(parts) if asked}
-        replies = {shard: iter(wait()) for shard, wait in pending.items()}
+        replies = {n: iter(self._receive(n, parts[n], wait)) for n, wait in pending.items()}
         return [
             _merge(request.query, [next(replies[shard]) for shard in place], list(place.values()))
             for request, place in zip(requests, places, strict=True)
         ]
+
+    def _receive(self, shard: int, parts: list[Part], wait: Callable[[], Any]) -> list[Reply]:
+        started = time.perf_counter()
+        replies = wait()
+        if self.on_reply:
+            nodes = sum(len(part.rows) for part in parts)
+            self.on_reply(shard, nodes, time.perf_counter() - started)
+        return replies
 
     def _placement(self, node_type: str) -> tuple[Array, Nodes]:
         file = layout.placement(self.store.kind[node_type])

@@ -22,11 +22,14 @@ from distgraph.store.manifest import FileInfo
 from distgraph.store.transfer import download, pinned
 
 
-def cache_root() -> Path:
+def cache_home() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    chosen = Path(os.environ.get("DISTGRAPH_CACHE") or f"{caches}/distgraph")
+    return Path(os.environ.get("DISTGRAPH_CACHE") or f"{caches}/distgraph").expanduser().absolute()
+
+
+def cache_root() -> Path:
     # A level of its own, since the chosen folder may be a volume that everyone can write to.
-    root = chosen.expanduser().absolute() / f"user-{os.getuid()}"
+    root = cache_home() / f"user-{os.getuid()}"
     remedy = "Set DISTGRAPH_CACHE to a folder of yours on a local disk."
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)

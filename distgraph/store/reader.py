@@ -20,9 +20,9 @@ class Store:
     """One build of a store. Files are mapped on first use, and remote ones fetched first."""
 
     def __init__(self, place: Place, manifest: Manifest | None = None) -> None:
-        self.place = place
         try:
-            self.manifest = manifest or read_manifest(place)
+            self.place = pinned(place)
+            self.manifest = manifest or read_manifest(self.place)
         except storage_errors() as error:
             raise InputError(
                 f"Cannot open {place}: {error}. Check the path, and its permissions or credentials."
@@ -34,7 +34,7 @@ class Store:
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Place, Manifest]]:
         # Other processes get the same build, and map it themselves.
-        return Store, (pinned(self.place), self.manifest)
+        return Store, (self.place, self.manifest)
 
     def node_info(self, node_type: str) -> NodeInfo:
         return self.manifest.nodes[self.kind[node_type]]

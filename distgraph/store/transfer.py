@@ -13,6 +13,8 @@ from distgraph.files import Place
 from distgraph.store.manifest import FileInfo
 
 _REQUEST_BYTES = 1 << 24
+_RETRIES = {"mode": "standard", "max_attempts": 25}
+"""Waits are random and at most 20 s, so this rides out two minutes, and gives up after four."""
 
 
 def local_place(path: Path) -> Place:
@@ -21,23 +23,25 @@ def local_place(path: Path) -> Place:
 
 
 def pinned(place: Place) -> Place:
-    """The place with its custom S3 endpoint spelled out, for processes with other settings.
+    """An S3 place for long work: it outlasts an outage, and keeps its endpoint in any process.
 
-    Credentials from the environment are not copied: each machine uses its own.
+    It is tried first as it is, so that a wrong address fails at once. Credentials from the
+    environment are not copied: each machine uses its own.
     """
-    if "s3" not in place.fs.protocol:
+    if "s3" not in place.fs.protocol or "retries" in place.fs.config_kwargs:
         return place
-    endpoint, options = place.fs.s3.meta.endpoint_url, place.fs.storage_options
-    is_named = options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
-    if is_named or ".amazonaws." in endpoint:
-        return place
-    return Place(type(place.fs)(**options | {"endpoint_url": endpoint}), place.path)
+    place.exists()
+    endpoint, options = place.fs.s3.meta.endpoint_url, dict(place.fs.storage_options)
+    options["config_kwargs"] = {**place.fs.config_kwargs, "retries": _RETRIES}
+    if ".amazonaws." not in endpoint and "endpoint_url" not in options.get("client_kwargs", {}):
+        options["endpoint_url"] = endpoint
+    return Place(type(place.fs)(**options), place.path)
 
 
 def storage_errors() -> tuple[type[Exception], ...]:
     """s3fs lets botocore's errors through, such as no credentials or no answer."""
     botocore = sys.modules.get("botocore.exceptions")
-    return (OSError, botocore.BotoCoreError) if botocore else (OSError,)
+    return (OSError, botocore.BotoCoreError, botocore.ClientError) if botocore else (OSError,)
 
 
 def describe_file(path: Path) -> FileInfo:

@@ -4,7 +4,8 @@ Table rows are saved with their node indices, so any number of workers can load 
 """
 
 import zlib
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,8 +15,10 @@ import torch
 from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.files import Place
+from distgraph.nn.group import Group
 from distgraph.output import Output
 from distgraph.reporting.events import Noted, Observer, ignore
+from distgraph.store.transfer import storage_errors
 from distgraph.training.state import Position, State
 
 FORMAT = 1
@@ -43,8 +46,9 @@ class Checkpoint(msgspec.Struct):
     parts: list[Part]
 
 
-class DamagedError(Exception):
-    pass
+class File(NamedTuple):
+    table: str | None
+    content: bytes
 
 
 def committed(output: Place, observe: Observer = ignore) -> list[tuple[Place, Checkpoint]]:
@@ -65,35 +69,76 @@ def committed(output: Place, observe: Observer = ignore) -> list[tuple[Place, Ch
     return found
 
 
-def save(state: State, output: Output, identity: Identity) -> None:
-    """Collective."""
-    group = state.group
-    folder = output.place / "checkpoints" / f"{output.attempt:06d}-{state.position.step:012d}"
-    parts = []
+def newest_step(output: Place) -> int:
+    return next((checkpoint.position.step for _, checkpoint in committed(output)), 0)
 
-    def write(file: str, arrays: dict[str, Array], table: str | None = None) -> None:
-        content = safetensors.numpy.save(arrays)
-        (folder / file).write(content)
-        parts.append(Part(file, zlib.crc32(content), table, group.rank))
 
-    if group.rank == 0:
-        write(DENSE, {name: tensor.numpy(force=True) for name, tensor in state.dense.items()})
+def files_of(state: State) -> Iterator[File]:
+    """This worker's share of a checkpoint, a few megabytes at a time."""
+    if state.group.rank == 0:
+        arrays = {name: tensor.numpy(force=True) for name, tensor in state.dense.items()}
+        yield File(None, _encode(arrays))
     for name, table in state.tables.items():
         arrays = {"nodes": table.nodes, **state.rows(name)}
         size = max(1, PART_BYTES // (16 * table.weights.shape[1]))
         for start in range(0, len(table.nodes), size):
-            piece = {key: array[start : start + size] for key, array in arrays.items()}
-            write(f"rows-{group.rank}-{len(parts)}.safetensors", piece, name)
+            yield File(name, _encode({k: rows[start : start + size] for k, rows in arrays.items()}))
+
+
+def write(
+    files: Iterable[File], position: Position, identity: Identity, output: Output, group: Group
+) -> str | None:
+    """Commit a checkpoint and prune the old ones, or return why that failed. Collective."""
+    folder = output.place / "checkpoints" / f"{output.attempt:06d}-{position.step:012d}"
+    parts: list[Part] = []
+
+    def write_parts() -> None:
+        for table, content in files:
+            name = DENSE if table is None else f"rows-{group.rank}-{len(parts)}.safetensors"
+            (folder / name).write(content)
+            parts.append(Part(name, zlib.crc32(content), table, group.rank))
+
+    def commit(everyone: list[Part]) -> None:
+        output.check_ownership()
+        checkpoint = Checkpoint(FORMAT, identity, group.size, position, everyone)
+        (folder / MANIFEST).write(msgspec.json.encode(checkpoint))
+
+    problem = _first(group.gather(_problem_of(write_parts)))
     everyone = [part for written in group.gather(parts) for part in written]
     if group.rank == 0:
-        output.check_ownership()
-        checkpoint = Checkpoint(FORMAT, identity, group.size, state.position, everyone)
-        (folder / MANIFEST).write(msgspec.json.encode(checkpoint))
-        kept = [place for place, _ in committed(output.place)[:KEPT]]
-        for old in folder.parent.children():
-            if old not in kept and old.name < folder.name:
-                (old / MANIFEST).remove()
-                old.remove()
+        problem = problem or _problem_of(lambda: commit(everyone))
+        _problem_of(lambda: _prune(folder))  # the next checkpoint tries again
+    return _first(group.gather(problem))
+
+
+def _encode(arrays: dict[str, Array]) -> bytes:
+    # A gradient that is not finite shows in Adam's moments, wherever it arose.
+    if not all(np.isfinite(a).all() for name, a in arrays.items() if name.startswith("adam")):
+        raise FloatingPointError("a gradient was not finite, so lower train.learning_rate")
+    return safetensors.numpy.save(arrays)
+
+
+def _prune(newest: Place) -> None:
+    """Remove old checkpoints, and those that were never committed."""
+    kept = [place.name for place, _ in committed(newest.parent.parent)[:KEPT]]
+    for old in newest.parent.children():
+        if old.name not in kept and old.name <= newest.name:
+            (old / MANIFEST).remove()
+            old.remove()
+
+
+def _problem_of(action: Callable[[], None]) -> str | None:
+    """A worker that raised would leave the others waiting for it."""
+    expected: tuple[type[Exception], ...] = (*storage_errors(), FloatingPointError)
+    try:
+        action()
+    except expected as error:
+        return str(error) or type(error).__name__
+    return None
+
+
+def _first(problems: list[str | None]) -> str | None:
+    return next(filter(None, problems), None)
 
 
 def resume(state: State, output: Output, observe: Observer) -> None:
@@ -101,21 +146,23 @@ def resume(state: State, output: Output, observe: Observer) -> None:
     group = state.group
     found = group.gather(committed(output.place, observe) if group.rank == 0 else [])[0]
     for folder, checkpoint in found:
-        try:
-            _load(state, folder, checkpoint)
-            problem = None
-        except (DamagedError, FileNotFoundError) as error:
-            problem = str(error)
-        problem = next(filter(None, group.gather(problem)), None)
+        # Checked whole before any of it is loaded, since there may be none to fall back on.
+        problem = _first(group.gather(_damage(folder, checkpoint, group)))
         if not problem:
+            _load(state, folder, checkpoint)
             state.position = checkpoint.position
             return
         observe(Noted(f"Skipping checkpoint {folder}: {problem}."))
-    if found:
-        raise InputError(
-            f"Every checkpoint in {output.place / 'checkpoints'} is damaged. "
-            "Remove that folder to train from the start."
-        )
+
+
+def _damage(folder: Place, checkpoint: Checkpoint, group: Group) -> str | None:
+    for part in checkpoint.parts[group.rank :: group.size]:
+        try:
+            if zlib.crc32((folder / part.file).read()) != part.crc32:
+                return f"the checksum of {part.file} is wrong"
+        except FileNotFoundError:
+            return f"{part.file} is missing"
+    return None
 
 
 def _load(state: State, folder: Place, checkpoint: Checkpoint) -> None:
@@ -123,10 +170,7 @@ def _load(state: State, folder: Place, checkpoint: Checkpoint) -> None:
     for part in checkpoint.parts:
         if part.table is not None and checkpoint.workers == group.size and part.rank != group.rank:
             continue
-        content = (folder / part.file).read()
-        if zlib.crc32(content) != part.crc32:
-            raise DamagedError(f"the checksum of {part.file} is wrong")
-        arrays = safetensors.numpy.load(content)
+        arrays = safetensors.numpy.load((folder / part.file).read())
         if part.table is None:
             for name, tensor in state.dense.items():
                 tensor.copy_(torch.tensor(arrays[name]))

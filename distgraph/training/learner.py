@@ -1,20 +1,25 @@
 """Everything on a worker that learns, and one step of it."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
-from distgraph.errors import RunError
+from distgraph.arrays import Nodes
 from distgraph.models.base import Model
 from distgraph.nn.adam import Adam
 from distgraph.nn.runner import Pass, Runner
-from distgraph.reporting.prometheus import Monitor
+from distgraph.reporting.monitor import Monitor
 from distgraph.sampling.keys import derive_key
+from distgraph.sampling.stages import Stage
 from distgraph.tasks.base import Batch, Embeddings, Scores, Task
 from distgraph.training.batches import Prepared
 from distgraph.training.settings import Schedule
+
+ATTENTION_SECONDS = 10.0
+"""Attention is reported this often at most, since a model may have to compute it."""
 
 
 class Objective(nn.Module):
@@ -60,6 +65,7 @@ class Learner:
         self.group, self.tables = runner.group, runner.tables
         self.objective = Objective(model, task, runner).to(runner.device)
         self.adam = Adam(self.objective.named_parameters())
+        self._attention_seen = -ATTENTION_SECONDS
         self._replica: nn.Module = self.objective
         if self.group.size > 1:
             self._replica = nn.parallel.DistributedDataParallel(
@@ -73,11 +79,9 @@ class Learner:
         with self.monitor.timing("forward"):
             key = derive_key(schedule.seed, step, "dropout")
             loss, done, terms, examples = self._replica(prepared, key)
+        self.monitor.record_step(terms, prepared.batch.size)
         if not np.isfinite(sum(terms.values())):
-            raise RunError(
-                f"The loss is not finite at step {step + 1} ({terms}). "
-                "Lower train.learning_rate and train into a new output."
-            )
+            raise FloatingPointError(f"The loss is not finite at step {step + 1} ({terms}).")
         with self.monitor.timing("backward"):
             loss.backward()
         with self.monitor.timing("update"):
@@ -90,8 +94,24 @@ class Learner:
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Prepared]) -> tuple[Scores, float]:
+        runner = self.objective.runner
+
         def embedded() -> Iterator[tuple[Embeddings, Batch]]:
             for batch, inputs in batches:
-                yield self.objective.embeddings(self.objective.runner.run(inputs, None)), batch
+                if time.monotonic() - self._attention_seen >= ATTENTION_SECONDS:
+                    runner.watcher, self._attention_seen = self._report_attention, time.monotonic()
+                done, runner.watcher = runner.run(inputs, None), None
+                self.monitor.stamp("last_progress")
+                yield self.objective.embeddings(done), batch
 
         return self.task.validate(embedded())
+
+    def _report_attention(
+        self, _stage: Stage, nodes: Nodes, names: Sequence[str], weights: torch.Tensor
+    ) -> None:
+        """Each source's share of an output, as a mean. A later layer replaces an earlier one."""
+        if len(nodes):
+            shares = nn.functional.normalize(weights, p=1, dim=-1).flatten(0, -2).mean(0)
+            self.monitor.set_each(
+                "attention_weight", dict(zip(names, shares.tolist(), strict=True))
+            )

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from distgraph.deadline import deadline_of
 from distgraph.models.base import Model
 from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.stages import Along, AttributeMean, Attributes, Stage, needed_stages
@@ -32,12 +33,18 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     weight_decay: Weight | None = None
     seed: Seed = 0
     checkpoint_seconds: Weight = 60.0
+    deadline: Any = None
+    """Text, unless YAML has already read it as a time."""
+
+    def __post_init__(self) -> None:
+        deadline_of(self.deadline)  # refuses a bad one now
 
 
 MAY_CHANGE_ON_RESUME = {
     "epochs",
     "patience",
     "checkpoint_seconds",
+    "deadline",
     "protocols",
     "top_k",
     "ranked_nodes",
@@ -59,6 +66,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     weight_decay: float
     seed: int
     checkpoint_seconds: float
+    deadline: Any
 
     @classmethod
     def of(cls, resolved: TrainSettings) -> "Schedule":
@@ -89,6 +97,7 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
         weight_decay=task.prior / examples if given.weight_decay is None else given.weight_decay,
         seed=given.seed,
         checkpoint_seconds=given.checkpoint_seconds,
+        deadline=given.deadline,
     )
 
 

@@ -23,6 +23,10 @@ class Position(msgspec.Struct):
     examples: int = 0
     seconds: float = 0.0
 
+    def frozen(self) -> "Position":
+        """A copy that further training leaves as it is."""
+        return msgspec.structs.replace(self, history=[*self.history], loss_sums={**self.loss_sums})
+
 
 class State:
     def __init__(self, learner: Learner) -> None:
