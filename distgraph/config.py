@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -14,10 +14,14 @@ from distgraph.errors import InputError, suggestion
 from distgraph.files import Place
 from distgraph.models import MODELS, find_model
 from distgraph.models.base import ModelSettings
+from distgraph.models.walking import WalkModel
 from distgraph.reporting.exporter import MonitoringSettings
 from distgraph.settings import Location, parse_section, parse_value
 from distgraph.tasks import TASKS
 from distgraph.tasks.base import Task, TaskSettings
+from distgraph.tasks.link_prediction import LinkPrediction
+from distgraph.tasks.links.protocol import LinkSettings
+from distgraph.tasks.skip_gram import SkipGram, SkipGramSettings
 from distgraph.training.settings import TrainSettings
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -56,16 +60,14 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     graph = parse_section(raw["graph"], GraphSection, "graph")
     if not graph.tables and not graph.store:
         raise InputError("The config names no graph. Set graph.tables, or graph.store if built.")
-    task = _parse_choice(raw["task"], "task", "kind", TASKS, _find_task)
-    if isinstance(raw["model"], dict):
-        raw["model"] = {**TASKS[task.kind].model_defaults, **raw["model"]}
+    model, task = _parse_model_and_task(raw["model"], raw["task"])
     return Config(
         graph=msgspec.structs.replace(
             graph,
             tables=graph.tables and str(Place.at(graph.tables)),
             store=str(Place.at(graph.store) if graph.store else output / "graph"),
         ),
-        model=_parse_choice(raw["model"], "model", "name", MODELS, find_model),
+        model=model,
         task=task,
         train=parse_section(_optional(raw, "train"), TrainSettings, "train"),
         cluster=parse_section(_optional(raw, "cluster"), ClusterSettings, "cluster"),
@@ -137,15 +139,41 @@ def _optional(raw: Mapping[str, Any], key: str) -> object:
     return {} if raw.get(key) is None else raw[key]
 
 
-def _parse_choice(
-    raw: object, section: str, key: str, choices: Iterable[str], find: Callable[[str], Any]
-) -> Any:
-    """A section whose `key` decides which other keys it may have."""
+def _parse_model_and_task(model: Any, task: Any) -> tuple[ModelSettings, TaskSettings]:
+    kind = _find_task(_choice(task, "task", "kind", TASKS))
+    chosen = find_model(_choice(model, "model", "name", MODELS))
+    task_type = kind.settings_type
+    if not issubclass(chosen, WalkModel):
+        model = {**kind.model_defaults, **model}
+    elif kind is SkipGram:
+        task_type, (model, task) = LinkSettings, _walks_to_model(model, task, chosen)
+    elif kind is LinkPrediction:
+        task = {"pair_features": False, **task}
+    settings = parse_section(task, task_type, "task")
+    return parse_section(model, chosen.settings_type, "model"), settings
+
+
+def _walks_to_model(
+    model: Mapping[str, Any], task: Mapping[str, Any], chosen: type[WalkModel]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A walk model has skip-gram's keys itself. They may be written in either section."""
+    moved = {key: task[key] for key in task if key in SkipGramSettings.__struct_fields__}
+    moved = {key: moved[key] for key in moved if key not in LinkSettings.__struct_fields__}
+    for key in moved:
+        if key not in chosen.settings_type.__struct_fields__:
+            raise InputError(f"Config key task.{key} is not used by {model['name']}. Remove it.")
+        if key in model:
+            raise InputError(f"Config keys task.{key} and model.{key} are the same. Keep one.")
+    return {**model, **moved}, {key: task[key] for key in task if key not in moved}
+
+
+def _choice(raw: object, section: str, key: str, choices: Iterable[str]) -> str:
+    """The `key` that decides which other keys its section may have."""
     if not isinstance(raw, Mapping) or key not in raw:
         raise InputError(
             f"Config key {section}.{key} is missing. Set it to one of: {', '.join(choices)}."
         )
-    return parse_section(raw, find(str(raw[key])).settings_type, section)
+    return str(raw[key])
 
 
 def _find_task(kind: str) -> type[Task]:

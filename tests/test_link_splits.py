@@ -18,7 +18,7 @@ from link_graphs import (
 )
 
 from distgraph.errors import InputError
-from distgraph.sampling.hiding import hide
+from distgraph.sampling.hiding import Newcomers, hide
 from distgraph.sampling.pair_features import PairCounter
 from distgraph.sampling.reach import reach
 from distgraph.sampling.splits import hidden_nodes
@@ -231,7 +231,10 @@ def test_nodes_that_play_new_lose_half_their_edges_in_both_directions(tmp_path):
     task = task_of(
         link_config(tmp_path, multiplex_tables(1200)), "task.inductive=true", "cluster.shards=2"
     )
-    newcomers, ids = task.newcomers(1), np.array(task.client.store.ids("n").to_pylist())
+    newcomers, ids = (
+        Newcomers(1, task.client.view),
+        np.array(task.client.store.ids("n").to_pylist()),
+    )
     new = set(ids[newcomers.among("n", np.arange(len(ids)))].tolist())
     every, kept = (
         shown(task.client, "a"),

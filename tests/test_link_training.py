@@ -1,3 +1,4 @@
+import itertools
 import math
 from pathlib import Path
 
@@ -158,9 +159,12 @@ def test_skip_gram_pairs_are_within_the_window_in_the_training_graph(tmp_path):
     contexts = labels({stage.node_type: nodes for stage, nodes in batch.lookups.items()})
     edges = both_ways({(("user", u), ("item", i)) for u, i in shown(task.client, "buys")})
     assert batch.size == 8 * task.train_size
-    for centre, (real, *drawn) in zip(*batch.targets, strict=True):
-        assert (centres[centre], contexts[real]) in edges
-        assert {contexts[n][0] for n in drawn} == {contexts[real][0]}
+    for walk, targets in zip(*batch.targets[:2], strict=True):
+        nodes = [centres[row] for row in walk]
+        assert set(itertools.pairwise(nodes)) <= edges
+        for node, (own, *drawn) in zip(nodes, targets, strict=True):
+            assert contexts[own] == node
+            assert {contexts[n][0] for n in drawn} == {node[0]}
 
 
 @pytest.mark.parametrize("kind", ["link-prediction", "skip-gram"])

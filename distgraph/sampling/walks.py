@@ -16,6 +16,8 @@ from distgraph.store.reader import Store
 
 MOST_BIAS = 16
 """p and q lie within this factor of 1, which bounds the proposals that a step may need."""
+ROUND_SIZE, MOST_TRIES = 1024, 32
+"""A round costs about as much as this many proposals, so few walkers make several at once."""
 
 
 @dataclass(frozen=True)
@@ -91,20 +93,25 @@ def _biased_step(
     position: int,
     bias: Bias,
 ) -> Nodes:
-    """By rejection, so that no shard needs another's neighbour lists."""
+    """By rejection, so that no shard needs another's neighbour lists.
+
+    A walker takes the first proposal that it accepts, however many are made in one round.
+    """
     before, here = trail
     arrived, waiting, attempt = np.full(len(here), -1, np.int32), np.flatnonzero(here >= 0), 0
     while len(waiting):
-        counter = attempt << 32 | position
-        query = Stride((step,), counter, bias.weighted)
-        proposed = client.ask(query, here[waiting], keys[waiting]).ravel()
-        weights = np.full(len(waiting), 1 / bias.q)
+        tries = min(MOST_TRIES, 1 + ROUND_SIZE // len(waiting))
+        walkers = np.repeat(waiting, tries)
+        attempts = draws(position, keys[waiting, None] + attempt + np.arange(tries)).ravel()
+        proposed = client.ask(Stride((step,), 0, bias.weighted), here[walkers], attempts).ravel()
+        weights = np.full(len(walkers), 1 / bias.q)
         if step.end == last.end and bias.q != 1:
-            weights[client.ask(Linked(last), before[waiting], proposed)] = 1
+            weights[client.ask(Linked(last), before[walkers], proposed)] = 1
         if step.end == last.start:
-            weights[proposed == before[waiting]] = 1 / bias.p
-        chances = uniforms(derive_key(counter, "accept"), keys[waiting])
-        done = (proposed < 0) | (chances * max(1, 1 / bias.p, 1 / bias.q) < weights)
-        arrived[waiting[done]] = proposed[done]
-        waiting, attempt = waiting[~done], attempt + 1
+            weights[proposed == before[walkers]] = 1 / bias.p
+        chances = uniforms(derive_key("accept"), attempts) * max(1, 1 / bias.p, 1 / bias.q)
+        accepted = ((proposed < 0) | (chances < weights)).reshape(-1, tries)
+        done = accepted.any(1)
+        arrived[waiting[done]] = proposed.reshape(-1, tries)[done, accepted[done].argmax(1)]
+        waiting, attempt = waiting[~done], attempt + tries
     return arrived

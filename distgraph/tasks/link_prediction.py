@@ -9,15 +9,18 @@ import torch
 from torch.nn.functional import softplus
 
 from distgraph.arrays import Array, Nodes, offsets_from
+from distgraph.errors import InputError
 from distgraph.nn.group import Group
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.hiding import hide
+from distgraph.sampling.hiding import Newcomers, hide
 from distgraph.sampling.keys import derive_key, pair_uniforms
+from distgraph.sampling.negatives import Distribution, Negatives
 from distgraph.sampling.queries import NeighbourAt
+from distgraph.sampling.routes import Few
 from distgraph.schema.graph import Relation, Step
 from distgraph.tasks.base import Batch, Embeddings, Losses
 from distgraph.tasks.links.pairs import Pairs, is_known, split_by_size
-from distgraph.tasks.links.protocol import Few, LinkSettings
+from distgraph.tasks.links.protocol import LinkSettings
 from distgraph.tasks.links.scorers import PlainScorer, Similarity
 from distgraph.tasks.links.task import LinkTask
 
@@ -34,6 +37,7 @@ class LinkPredictionSettings(LinkSettings, frozen=True, kw_only=True):
     similarity: Similarity = "cosine"
     pair_features: bool = True
     negatives: Few = 2
+    negative_distribution: Distribution = "uniform"
 
 
 class LinkPrediction(LinkTask):
@@ -44,7 +48,13 @@ class LinkPrediction(LinkTask):
         # An example is an entry of a neighbour list, found from these without listing the edges.
         self._offsets = [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
         self._sizes = [int(offsets[-1]) for offsets in self._offsets]
-        self.count_examples(self._sizes)
+        self.train_size = sum(self._sizes)
+        if not self.train_size:
+            raise InputError(
+                f"No edge of {', '.join(map(str, self.targets))} is left to train on. "
+                "Mark some rows as train, or choose another task.target."
+            )
+        self.negatives = Negatives(self.client, settings.negative_distribution)
 
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         settings = self.settings
@@ -78,7 +88,8 @@ class LinkPrediction(LinkTask):
                 own = Pairs(relation, src[part], dst[part], np.ones(len(part), np.bool_))
                 pairs.append(self._with_negatives(own, entry[part], key, for_scorer=for_scorer))
                 described.append(for_scorer)
-        hidden = hide(self.client.view, edges, self.newcomers(key))
+        newcomers = Newcomers(key, self.client.view) if self.settings.inductive else None
+        hidden = hide(self.client.view, edges, newcomers)
         size = sum(map(len, pairs)) // (1 + self.settings.negatives)
         return self.pair_batch(self.client.hiding(hidden), pairs, described, size)
 

@@ -10,11 +10,11 @@ from distgraph.arrays import pair_keys
 from distgraph.errors import InputError
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import draws
+from distgraph.sampling.routes import Few
 from distgraph.schema.graph import Relation, Step
 from distgraph.settings import Count, Rate
 from distgraph.tasks.base import TaskSettings
 
-Few = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 VALID_SHARE_OF_FOLD = 0.3
 
 
@@ -28,7 +28,6 @@ class LinkSettings(TaskSettings, frozen=True, kw_only=True):
     inductive: bool = False
     hidden_fraction: Rate = 0.15
     keep_echoes: bool = False
-    negative_distribution: Literal["uniform", "log-uniform"] = "uniform"
     eval_negatives: Few = 1
     evaluated_edges: Annotated[int, msgspec.Meta(ge=1)] = 2_000_000
     top_k: Count = 10

@@ -34,9 +34,9 @@ class PlainScorer(nn.Module):
         self.number = {relation: n for n, relation in enumerate(targets)}
         self._slice = {relation: n for n, relation in enumerate(embedded)}
         # A cosine lies in [-1, 1], which is too narrow for a logit.
-        cosine = similarity == "cosine"
-        self.log_scale = nn.Parameter(torch.zeros(len(targets)), requires_grad=cosine)
-        self.offset = nn.Parameter(torch.zeros(len(targets)), requires_grad=cosine)
+        # The others leave these unused, but DDP refuses a module that has no weight at all.
+        self.log_scale = nn.Parameter(torch.zeros(len(targets)))
+        self.offset = nn.Parameter(torch.zeros(len(targets)))
         self.diagonal = (
             nn.Parameter(torch.ones(len(targets), width)) if similarity == "distmult" else None
         )

@@ -10,12 +10,9 @@ import numpy as np
 import torch
 
 from distgraph.arrays import Array
-from distgraph.errors import InputError
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.hiding import Newcomers
-from distgraph.sampling.negatives import Negatives
 from distgraph.sampling.pair_features import PairCounter
 from distgraph.tasks.base import MOST_VALIDATED, Batch, Embeddings, Predict, Scores, Task, average
 from distgraph.tasks.links.evaluation import Evaluation
@@ -54,7 +51,6 @@ class LinkTask(Task):
         self.targets = targets
         if settings.inductive:
             self.final_client = self.client.viewing(edges="revealed")
-        self.negatives = Negatives(self.client, settings.negative_distribution)
         self.counter = PairCounter(self.client)
         for relations in () if settings.strict else self.client.view.groups:
             names = " and ".join(map(str, relations))
@@ -64,17 +60,6 @@ class LinkTask(Task):
     def embedded_types(cls, settings: LinkSettings, client: ShardClient) -> list[str]:
         targets = choose_targets(settings, client, all_by_default=cls.all_relations_by_default)
         return sorted({end for target in targets for end in (target.src, target.dst)})
-
-    def count_examples(self, sizes: Sequence[int]) -> None:
-        self.train_size = sum(sizes)
-        if not self.train_size:
-            raise InputError(
-                f"No edge of {', '.join(map(str, self.targets))} is left to train on. "
-                "Mark some rows as train, or choose another task.target."
-            )
-
-    def newcomers(self, key: int) -> Newcomers | None:
-        return Newcomers(key, self.client.view) if self.settings.inductive else None
 
     def make_scorer(self, plain: PlainScorer, *, features: bool) -> None:
         steps = [len(self.counter.link_steps(relation)) for relation in self.targets]
