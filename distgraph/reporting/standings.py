@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Summary = Mapping[str, Any]
-CLEAR_LEAD = 2
-"""In standard errors of the difference."""
+SIGNIFICANCE = 0.05
 SECTIONS_OF_FRACTIONS = ("valid", "test", "svm", "warm", "cold", "plain", "baselines")
 
 
@@ -31,7 +30,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return f"{self.system}: {describe(self.values)}" if self.values else self.system
+        return f"{self.system} ({describe(self.values)})" if self.values else self.system
 
     @property
     def runs(self) -> str:
@@ -123,6 +122,10 @@ def figure(metric: str, value: float) -> str:
     return f"{100 * value:.2f}" if is_fraction(metric) else f"{value:.4g}"
 
 
+def titled(metric: str) -> str:
+    return f"{metric}, %" if is_fraction(metric) else metric
+
+
 def as_shown(metric: str, value: float) -> float:
     return 100 * value if is_fraction(metric) else value
 
@@ -144,7 +147,18 @@ def _lead(best: Entry, second: Entry, metric: str) -> str:
     said = f"It leads {second.system} by {figure(metric, lead)}"
     if metric not in best.sd or metric not in second.sd:
         return f"{said}. One run each cannot tell that from chance: raise sweep.seeds."
-    error = math.hypot(*(e.sd[metric] / math.sqrt(e.finished) for e in (best, second)))
-    if lead > CLEAR_LEAD * error:
+    if _chance(lead, [(e.sd[metric], e.finished) for e in (best, second)]) < SIGNIFICANCE:
         return f"{said}, which is more than the spread between runs explains."
     return f"{said}, which is within the spread between runs."
+
+
+def _chance(lead: float, samples: list[tuple[float, int]]) -> float:
+    """Welch's two-sided test, from deviations and counts. scipy.stats is slow to import."""
+    from scipy.special import stdtr
+
+    shares = [(sd**2 / count, count) for sd, count in samples]
+    variance = sum(share for share, _ in shares)
+    if variance < 1e-24:
+        return float(lead < 1e-12)
+    freedom = variance**2 / sum(share**2 / (count - 1) for share, count in shares)
+    return 2 * stdtr(freedom, -lead / math.sqrt(variance))

@@ -6,7 +6,7 @@ from distgraph.config import Config
 from distgraph.models import find_model
 
 RIVALS = {
-    "node-classification": ["mv-hetgnn", "han", "r-graphsage", "rahmen"],
+    "node-classification": ["mv-hetgnn", "han", "hgt", "r-graphsage", "gcn"],
     "link-prediction": ["r-graphsage", "rahmen", "mv-hetgnn"],
     "skip-gram": ["rahmen", "r-graphsage"],
 }

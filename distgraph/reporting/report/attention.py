@@ -79,7 +79,7 @@ def _boxes(stage: Attention, outputs: list[int], sources: Array) -> list[list[St
         [
             Strip(
                 stage.sources[source],
-                f"{stage.means[output, source]:.3f}",
+                f"{stage.means[output, source]:#.3g}",
                 colour=int(stage.sources[source] == stage.outputs[output]),
                 middle=median,
                 box=(least, lower, upper, most),

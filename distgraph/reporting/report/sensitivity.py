@@ -5,7 +5,7 @@ from typing import Any
 
 from distgraph.reporting.report.axes import Axis, linear_axis, named_axis, setting_axis
 from distgraph.reporting.report.figures import Plot, Series
-from distgraph.reporting.standings import Entry, as_shown, is_fraction, value_text, with_spread
+from distgraph.reporting.standings import Entry, as_shown, titled, value_text, with_spread
 
 MOST_JOINED = 12
 """More values than this are a search's draws, and are not joined by a line."""
@@ -37,7 +37,7 @@ def sensitivity_plots(
                 for y, d in zip(e.y, e.spread, strict=True)
                 for s in (-1, 1)
             )
-            title = f"{metric}{', %' if is_fraction(metric) else ''}"
+            title = f"{titled(metric)}, by {key}"
             plots.append(Plot(title, series, axis, linear_axis(ends), key, note=note.strip()))
     return plots
 

@@ -27,11 +27,11 @@ from distgraph.reporting.standings import (
     Summary,
     as_shown,
     baseline_entries,
-    is_fraction,
     ranking,
     setting_entries,
     star_note,
     sweep_rows,
+    titled,
     verdict,
     with_spread,
 )
@@ -71,12 +71,8 @@ def _tiles(summary: Summary, leaders: Sequence[Entry]) -> list[tuple[str, str]]:
     if summary["best"] is None:
         return []
     best = leaders[0]
-    scores = [(with_spread(best, name), _titled(name)) for name in summary["metrics"][:3]]
+    scores = [(with_spread(best, name), titled(name)) for name in summary["metrics"][:3]]
     return [(best.system, "best on validation"), *(tile for tile in scores if tile[0])]
-
-
-def _titled(metric: str) -> str:
-    return f"{metric}, %" if is_fraction(metric) else metric
 
 
 def _dots(entries: Sequence[Entry], colours: dict[str, int], metric: str) -> Strips:
@@ -96,7 +92,7 @@ def _dots(entries: Sequence[Entry], colours: dict[str, int], metric: str) -> Str
     strongest = max((row.middle or 0 for row in rows if not row.dots), default=None)
     near = strongest is not None and runs and strongest > min(runs) - 3 * (max(runs) - min(runs))
     return Strips(
-        _titled(metric),
+        titled(metric),
         rows,
         linear_axis([*runs, *([strongest or 0] if near else [])], most_ticks=4),
     )
@@ -126,7 +122,7 @@ def _curves(
     }
     curves = {"Training loss of each system's first run": ("terms", "task")}
     if select:
-        curves[f"{_titled(select)}, in the same runs"] = "valid", select.removeprefix("valid.")
+        curves[f"{titled(select)}, in the same runs"] = "valid", select.removeprefix("valid.")
     plots = [
         epoch_plot(title, [curve(name, colours[name], h, *what) for name, h in histories.items()])
         for title, what in curves.items()
