@@ -26,22 +26,25 @@ Overrides = Annotated[
     typer.Argument(metavar="[KEY=VALUE]...", help="Config values, as in train.epochs=20."),
 ]
 ConfigFile = Annotated[str, typer.Argument(help="YAML file that describes the run.")]
+Retries = Annotated[int, typer.Option(min=0, help="Times to start again if killed.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tables = Annotated[str, typer.Argument(help="Folder or URL that holds nodes/ and edges/.")]
 StoreFolder = Annotated[str, typer.Argument(help="Folder or URL of the built graph.")]
 
 
 @app.command()
-def train(config: ConfigFile, overrides: Overrides = None) -> None:
+def train(config: ConfigFile, overrides: Overrides = None, retries: Retries = 0) -> None:
     """Build the graph, train or resume, evaluate and export."""
+    _hand_over(retries, "train", config, overrides)
     from distgraph.config import load_config
 
     _train(load_config(config, overrides or ()))
 
 
 @app.command()
-def sweep(config: ConfigFile, overrides: Overrides = None) -> None:
+def sweep(config: ConfigFile, overrides: Overrides = None, retries: Retries = 0) -> None:
     """Compare models, settings and seeds, and select on validation."""
+    _hand_over(retries, "sweep", config, overrides)
     from distgraph.reporting.progress import show_progress
     from distgraph.reporting.tables import print_sweep
     from distgraph.sweeps.run import run_sweep
@@ -156,6 +159,14 @@ def dataset(
     from distgraph.datasets import write_dataset
 
     print(write_dataset(name, tables, source))
+
+
+def _hand_over(retries: int, command: str, config: str, overrides: list[str] | None) -> None:
+    """With retries, a child process runs the command, and this one only watches it."""
+    if retries:
+        from distgraph.supervision import supervise
+
+        raise typer.Exit(supervise([command, "--", config, *(overrides or ())], retries))
 
 
 def _train(config: "Config") -> None:

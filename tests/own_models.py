@@ -6,6 +6,7 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs/own-model.md"
 FAULTY = """
 import os, signal
+from contextlib import suppress
 from pathlib import Path
 from MODULE import OneHop
 
@@ -18,15 +19,17 @@ class Raises(OneHop):
         in_training(self, lambda: 1 / 0)
 
 class Dies(OneHop):
-    '''In a given pass of its process, and only while the file `deadly` exists.'''
+    '''Once, in a given pass of its process.'''
     passes = 0
     def __init__(self, settings, needs):
         super().__init__(settings, needs)
         in_training(self, self.count)
     def count(self):
         Dies.passes += 1
-        if Dies.passes == PASSES and Path(__file__).with_name("deadly").exists():
-            os.kill(os.getpid(), signal.SIGKILL)
+        if Dies.passes == PASSES:
+            with suppress(FileNotFoundError):
+                Path(__file__).with_name("deadly").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
 
 class Signs(OneHop):
     def __init__(self, settings, needs):

@@ -134,7 +134,6 @@ def test_a_killed_sweep_resumes_and_a_failing_trial_loses_no_other(tmp_path):
     config["train"]["checkpoint_seconds"] = 0
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     assert cli("sweep", "s.yaml", cwd=tmp_path).returncode in (-9, 137)
-    (tmp_path / "deadly").unlink()
     [record] = tmp_path.glob("out/trials/*/trial.json")
     written = record.stat().st_mtime_ns
 

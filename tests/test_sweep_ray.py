@@ -37,12 +37,12 @@ def test_tune_reuses_actors_outlives_failures_and_agrees_with_one_process(folder
     given = ["tuned_faulty:Signs", "sweep.seeds=2", f"sweep.systems.good={search}"]
     bad = [f"sweep.systems.{name}.model.name=tuned_faulty:{name}" for name in ("Raises", "Dies")]
     with pytest.warns(RuntimeWarning) as warned:
-        tuned = sweep(folder, "tuned", *given, *bad, "sweep.parallel=2")
+        tuned = sweep(folder, "tuned", *given, *bad, "sweep.parallel=2", "cluster.max_restarts=0")
     assert capfd.readouterr().out == ""
     assert len(list(folder.glob("pid-*"))) == 2
     assert [str(w.message) for w in warned if "System" in str(w.message)] == tuned["failures"]
     causes = [failure.split(": ")[1].split(",")[0] for failure in tuned["failures"]]
-    assert causes == ["ZeroDivisionError"] * 2 + ["Its process died"] * 2
+    assert causes == ["ZeroDivisionError"] * 2 + ["Its process died"]
     assert not list(folder.rglob("*.pkl"))
     alone = sweep(folder, "alone", *given, "sweep.parallel=1")
     assert scores(tuned, "good") == scores(alone, "good")

@@ -10,11 +10,13 @@ from ray import tune
 
 from distgraph.cluster_settings import ClusterSettings
 from distgraph.distributed.cluster import _environment, connected
-from distgraph.errors import InputError
+from distgraph.distributed.seats import Seats
 from distgraph.threads import set_threads
 
 Result = TypeVar("Result")
 MOST_THREADS = 16
+MOST_WAITING = 16
+"""Trials that ask for room at one time. An autoscaler adds machines for them."""
 
 
 def run_on_tune(
@@ -42,7 +44,7 @@ def run_on_tune(
         "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even when told to be silent
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would turn Ctrl-C into exit status 0
-        "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(min(at_once, MOST_WAITING)),
     }
     # Trials resume from their own outputs. Tune's records are pickles, and are never read.
     with (
@@ -50,14 +52,16 @@ def run_on_tune(
         tempfile.TemporaryDirectory(prefix="distgraph-") as storage,
         _environment(switches),
     ):
-        needs = _share_of_cluster(settings, at_once)
+        seats = Seats(settings)
+        seats.wait()  # Tune would wait for ever on a cluster that has no room for a trial
         tune.run(
-            tune.with_parameters(_Runner, trials=trials, threads=int(needs["CPU"])),
+            tune.with_parameters(_Runner, trials=trials, threads=_threads(at_once)),
             name="sweep",
             config={"number": tune.grid_search(range(len(trials)))},
-            resources_per_trial=tune.PlacementGroupFactory([needs]),
+            resources_per_trial=tune.PlacementGroupFactory([seats.needs]),
             max_concurrent_trials=at_once,
             reuse_actors=True,
+            max_failures=settings.max_restarts,
             callbacks=[Relay()],
             raise_on_failed_trial=False,
             storage_path=storage,
@@ -84,22 +88,7 @@ class _Runner(tune.Trainable):
         return {"outcome": self._trials[self.config["number"]](), "done": True}
 
 
-def _share_of_cluster(settings: ClusterSettings, at_once: int) -> dict[str, float]:
-    """One trial's resources. They must fit a single machine."""
-    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cores = [int(machine["CPU"]) for machine in machines if machine.get("CPU")] or [1]
-    needs = {"CPU": float(max(1, min(MOST_THREADS, *cores, sum(cores) // at_once)))}
-    gpus = ray.cluster_resources().get("GPU", 0)
-    if settings.device == "cuda" or (settings.device == "auto" and gpus):
-        needs["GPU"] = 1.0
-    group = ray.util.placement_group([needs])
-    ready = group.wait(settings.wait_seconds)
-    ray.util.remove_placement_group(group)
-    if not ready:
-        wanted = " and ".join(f"{count:g} {name}" for name, count in needs.items())
-        raise InputError(
-            f"A trial needs {wanted}, but after "
-            f"{settings.wait_seconds:g} s no machine of the cluster has that free. "
-            "Change cluster.device, add nodes or raise cluster.wait_seconds."
-        )
-    return needs
+def _threads(at_once: int) -> int:
+    """A trial's share of the cluster's cores, which must fit its smallest machine."""
+    cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    return max(1, min(MOST_THREADS, sum(cores) // at_once, *filter(None, cores)))

@@ -14,12 +14,13 @@ from distgraph.config import Config, load_config
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.models import MODELS, find_model
-from distgraph.pipeline import open_store, resolve
+from distgraph.pipeline import resolve
 from distgraph.reporting.events import Began, Observer
 from distgraph.sampling.client import ShardClient
 from distgraph.store.fingerprint import digest_of
 from distgraph.store.reader import Store
 from distgraph.sweeps.design import Design, Raw, Variant, changed
+from distgraph.sweeps.schedule import built_graph
 from distgraph.sweeps.trial import Trial
 
 EXAM_KEYS = (
@@ -140,4 +141,4 @@ def _open_stores(
             graph = msgspec.structs.replace(config.graph, store=place)
             config = msgspec.structs.replace(config, graph=graph)
         placed[recipe] = config
-    return {recipe: open_store(config, observe) for recipe, config in placed.items()}
+    return {recipe: built_graph(config, observe) for recipe, config in placed.items()}

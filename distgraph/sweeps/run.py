@@ -11,7 +11,7 @@ from distgraph.reporting.standings import describe
 from distgraph.sweeps.checks import check_design
 from distgraph.sweeps.design import read_design
 from distgraph.sweeps.folder import SweepFolder, check_folder
-from distgraph.sweeps.schedule import is_spread, run_trials
+from distgraph.sweeps.schedule import is_spread, run_single, run_spread
 from distgraph.sweeps.summary import Standings, Summary
 from distgraph.sweeps.trial import Outcome, Trial
 
@@ -57,8 +57,10 @@ def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer)
             folder.write(standings)
             written = time.monotonic()
 
-    if missing:
-        run_trials(missing, cluster, settings.parallel, ended, observe, spread=spread)
+    if missing and spread:
+        run_spread(missing, cluster, ended, observe)
+    elif missing:
+        run_single(missing, cluster, settings.parallel, ended, observe)
     folder.thin(standings, finished)
     summary = folder.write(standings)
     draw_if_possible(write_sweep_report, design.output, observe)

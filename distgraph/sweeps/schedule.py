@@ -1,63 +1,81 @@
-"""Where a sweep's trials run: in this process, side by side on Ray Tune, or each on all workers."""
+"""Where a sweep's work runs: in this process, side by side on Ray Tune, or on all the workers.
+
+Ray is imported late, because it takes seconds that one process does not need.
+"""
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 from distgraph.cluster_settings import ClusterSettings
+from distgraph.config import Config
 from distgraph.errors import InputError
+from distgraph.pipeline import open_store
 from distgraph.reporting.events import Began, EpochEnded, Event, Observer, Stepped
-from distgraph.sweeps.design import changed
+from distgraph.store.reader import Store
 from distgraph.sweeps.trial import Outcome, Trial
 from distgraph.threads import thread_count
 
 MOST_BY_DEFAULT = 8
 """Trials at once on one machine. Each holds a model, and further cores go to their threads."""
+Ended = Callable[[Trial, Outcome], None]
+
+
+def built_graph(config: Config, observe: Observer) -> Store:
+    cluster = config.cluster
+    if not config.graph.tables or (_is_local(cluster) and not cluster.build_actors):
+        return open_store(config, observe)
+    from distgraph.distributed.build import shared_build
+    from distgraph.distributed.cluster import connected
+
+    placing = cluster.build_actors, cluster.wait_seconds, cluster.shard_resource
+    with connected(cluster), shared_build(config.graph, *placing) as executor:
+        return open_store(config, observe, executor=executor)
 
 
 def is_spread(cluster: ClusterSettings, shards: int, parallel: int | None) -> bool:
     """Whether one trial takes several processes."""
-    spread = max(cluster.workers, shards) > 1
+    spread = max(cluster.workers, shards) > 1 or cluster.shard_resource is not None
     if spread and (parallel or 1) > 1:
         raise InputError(
-            f"Config key sweep.parallel is {parallel}, but trials with {cluster.workers} workers "
-            f"and {shards} shards run one at a time. Leave the key out, or use one of each."
+            f"Config key sweep.parallel is {parallel}, but trials that have several workers or "
+            "shard actors run one at a time. Leave the key out, or use one worker and one shard."
         )
     return spread
 
 
-def run_trials(
+def run_spread(
+    trials: Sequence[Trial], cluster: ClusterSettings, ended: Ended, observe: Observer
+) -> None:
+    from distgraph.distributed.cluster import connected
+
+    observe(Began("Starting Ray"))
+    with connected(cluster):
+        for trial in trials:
+            ended(trial, _run_here(trial, observe))
+
+
+def run_single(
     trials: Sequence[Trial],
     cluster: ClusterSettings,
     parallel: int | None,
-    ended: Callable[[Trial, Outcome], None],
+    ended: Ended,
     observe: Observer,
-    *,
-    spread: bool,
 ) -> None:
-    """Ray is imported late, because it takes seconds that one process does not need."""
-    local = (cluster.address or os.environ.get("RAY_ADDRESS", "local")) == "local"
-    at_once = min(
-        len(trials), parallel or (min(thread_count(), MOST_BY_DEFAULT) if local else len(trials))
-    )
-    if spread or (local and at_once == 1):
-        with ExitStack() as stack:
-            if spread:
-                from distgraph.distributed.cluster import connected
-
-                observe(Began("Starting Ray"))
-                stack.enter_context(connected(cluster))
-            for trial in trials:
-                observe(Began(f"Training {trial.name}"))
-                ended(trial, trial.run(_only_epochs(observe), in_this_process=not spread))
+    """Trials that take one process each."""
+    local = _is_local(cluster)
+    usual = min(thread_count(), MOST_BY_DEFAULT) if local else len(trials)
+    at_once = min(len(trials), parallel or usual)
+    share = f"{cluster.memory_bytes(at_once) >> 20}MiB" if local and at_once > 1 else None
+    alone = {"cluster": {"device": cluster.device, "memory": cluster.memory or share}}
+    trials = [replace(trial, config=trial.config | alone) for trial in trials]
+    if local and at_once == 1 and not cluster.worker_resource:
+        for trial in trials:
+            ended(trial, _run_here(trial, observe))
         return
     from distgraph.distributed.tune import run_on_tune
 
-    if local and cluster.memory is None:
-        share = {"cluster.memory": f"{cluster.memory_bytes(at_once) >> 20}MiB"}
-        trials = [replace(trial, config=changed(trial.config, share)) for trial in trials]
-    observe(Began(f"Running {len(trials)} trials on Ray Tune"))
+    observe(Began("Training on Ray Tune"))
     run_on_tune(
         [trial.run for trial in trials],
         cluster,
@@ -67,11 +85,15 @@ def run_trials(
     )
 
 
-def _only_epochs(observe: Observer) -> Observer:
-    """A trial's stages would drown the sweep's own lines."""
+def _is_local(cluster: ClusterSettings) -> bool:
+    return (cluster.address or os.environ.get("RAY_ADDRESS", "local")) == "local"
 
+
+def _run_here(trial: Trial, observe: Observer) -> Outcome:
     def pass_on(event: Event) -> None:
+        # A trial's stages would drown the sweep's own lines.
         if isinstance(event, Stepped | EpochEnded):
             observe(event)
 
-    return pass_on
+    observe(Began(f"Training {trial.name}"))
+    return trial.run(pass_on)

@@ -56,7 +56,7 @@ class Trial:
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def run(self, observe: Observer = ignore, *, in_this_process: bool = True) -> Outcome:
+    def run(self, observe: Observer = ignore) -> Outcome:
         """A failure is returned and not recorded, so that the next sweep tries again."""
         if self.directory not in sys.path:
             sys.path.append(self.directory)
@@ -65,9 +65,11 @@ class Trial:
             metrics = run(load_config(self.config), observe)
             if metrics.get("stopped") == "deadline":
                 raise RunError("It was cut short by train.deadline, so it cannot be compared yet.")
+            # Of a trial with several processes, this one's CPU time is only a small part.
+            alone = metrics["cluster"] == {"shards": 1, "workers": 1}
             outcome = Outcome(
                 flat_scores(metrics),
-                round(_cpu_seconds() - cpu, 2) if in_this_process else None,
+                round(_cpu_seconds() - cpu, 2) if alone else None,
                 round(time.perf_counter() - wall, 2),
             )
             (self.place / RECORD).write(msgspec.json.encode(outcome))
