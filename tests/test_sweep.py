@@ -106,7 +106,7 @@ def test_only_what_is_new_or_changed_runs_again(tmp_path, runs):
 
     assert len(new_runs()) == 4
     assert new_runs() == new_runs("sweep.metrics=[micro_f1]", "train.checkpoint_seconds=5") == []
-    assert new_runs("sweep.systems={renamed: {model.dropout: 0.5}}") == []
+    assert new_runs("sweep.systems={renamed: {task.split_seed: 0}}") == []
     assert new_runs("sweep.seeds=3") == [("mv-hetgnn", 2), ("r-graphsage", 2)]
     assert new_runs("sweep.systems.new.model={name: han}") == [("han", 0), ("han", 1)]
     assert new_runs("sweep.systems.sage.train.epochs=7") == [("r-graphsage", 0), ("r-graphsage", 1)]

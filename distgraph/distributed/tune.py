@@ -9,12 +9,12 @@ import ray
 from ray import tune
 
 from distgraph.cluster_settings import ClusterSettings
-from distgraph.distributed.cluster import _environment, connected
+from distgraph.distributed.cluster import connected, environment
 from distgraph.distributed.seats import Seats
+from distgraph.distributed.worker import MOST_THREADS
 from distgraph.threads import set_threads
 
 Result = TypeVar("Result")
-MOST_THREADS = 16
 MOST_WAITING = 16
 """Trials that ask for room at one time. An autoscaler adds machines for them."""
 
@@ -50,7 +50,7 @@ def run_on_tune(
     with (
         connected(msgspec.structs.replace(settings, workers=at_once)),
         tempfile.TemporaryDirectory(prefix="distgraph-") as storage,
-        _environment(switches),
+        environment(switches),
     ):
         seats = Seats(settings)
         seats.wait()  # Tune would wait for ever on a cluster that has no room for a trial
