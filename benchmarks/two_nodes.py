@@ -10,13 +10,13 @@ import argparse
 import contextlib
 import ctypes
 import os
-import secrets
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from processes import private_ray_environment
 from s3_server import s3_bucket
 
 ADDRESSES, LINK = ("10.200.0.1", "10.200.0.2"), "link0"
@@ -128,19 +128,7 @@ def main():
     isolate()
     namespaces = connect_namespaces()
     with tempfile.TemporaryDirectory(prefix="dg", ignore_cleanup_errors=True) as scratch:
-        # As for a private cluster: Ray asks cloud metadata addresses unless HOME holds this file.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        os.environ.update(
-            HOME=scratch,
-            RAY_TMPDIR=scratch,
-            RAY_USAGE_STATS_ENABLED="0",
-            RAY_USAGE_STATS_REPORT_URL="disabled",
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-            RAY_AUTH_MODE="token",
-            RAY_AUTH_TOKEN=secrets.token_hex(32),
-            GLOO_SOCKET_IFNAME=LINK,
-            OMP_NUM_THREADS="1",
-        )
+        os.environ.update(private_ray_environment(scratch), GLOO_SOCKET_IFNAME=LINK)
         with s3_bucket(ADDRESSES[0]) as bucket:
             import fsspec
 

@@ -1,9 +1,13 @@
 """Start, watch and end the processes of a test."""
 
+import secrets
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
 
 
 def free_port():
@@ -32,3 +36,37 @@ def running(command, **options):
             yield process
         finally:
             process.kill()
+
+
+def descendants(pid, title=""):
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if title in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def ended(processes):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != "zombie"
+
+    return not any(map(alive, processes))
+
+
+def private_ray_environment(scratch):
+    """Set before Ray is imported, this keeps a cluster on loopback and from any other address."""
+    # Ray asks cloud metadata addresses unless HOME holds this file.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": scratch,
+        "RAY_TMPDIR": scratch,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
