@@ -30,7 +30,7 @@ def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, 
             trains_head = model.fuses or config.task.kind != "skip-gram"
             task = Walked(task, model.corpus, model.walked, trains_head=trains_head)
             task.settings = msgspec.convert(task.settings, type(config.task), from_attributes=True)
-        task.attach(config.model.width, model.relations)
+        task.attach(model.width, model.relations)
     return model, task
 
 

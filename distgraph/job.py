@@ -93,6 +93,7 @@ def work(
     observe(Began("Embedding all nodes"))
     with monitor.timing("infer"):
         embeddings = _embed(model, task, runner, schedule)
+        task.refine(embeddings)
     with job.output.staging_results():
         with monitor.timing("export"):
             _export(job, model, embeddings, group)

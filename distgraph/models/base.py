@@ -54,6 +54,8 @@ class Model(nn.Module):
             needs.graph.schema.check_node_type(name, "Config key model.inputs")
         self.settings = settings
         """A subclass replaces these when it chooses values that the user left open."""
+        self.width: int = settings.width
+        """Of the embeddings."""
         self.embeddings: dict[str, Stage] = {}
         """For each type needed, the stage that gives [n, width] or [n, relations, width]."""
         self.relations: list[Relation] = []

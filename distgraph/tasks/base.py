@@ -62,6 +62,21 @@ class Batch:
     """Nodes that go without the inputs that a node absent from training would lack."""
 
 
+@dataclass(frozen=True)
+class Epoch:
+    """Where training stands as an epoch begins."""
+
+    number: int
+    step: int
+    stalled: int
+    """The steps since validation last improved."""
+    seed: int
+    embed: Callable[[Batch], Embeddings]
+    """The current model's embeddings, without dropout. Collective."""
+    most_embedded: int
+    """The size of the largest global batch that `embed` should be given."""
+
+
 class Task(nn.Module):
     """Built as `Task(settings, client, group)`. Its weights are trained with the model's."""
 
@@ -122,6 +137,14 @@ class Task(nn.Module):
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         raise NotImplementedError
+
+    def begin_epoch(self, epoch: Epoch) -> bool:
+        """Whether the training batches change from here on. It is called again, with the same
+        values, when a run resumes within the epoch. Collective."""
+        return False
+
+    def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
+        """Improve the final embeddings in place, before they are exported. Collective."""
 
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         """Scores over all workers' batches, and the number that early stopping minimises."""

@@ -18,7 +18,7 @@ from distgraph.sampling.keys import derive_key, shuffled
 from distgraph.sampling.routes import Corpus
 from distgraph.sampling.stages import Along, Stage, needed_stages
 from distgraph.schema.graph import Relation
-from distgraph.tasks.base import Batch, Embeddings, Losses, Predict, Scores, Task
+from distgraph.tasks.base import Batch, Embeddings, Epoch, Losses, Predict, Scores, Task
 from distgraph.tasks.links.task import LinkTask
 from distgraph.tasks.walk_pairs import SAMPLED_PAIRS, WalkPairs
 
@@ -95,6 +95,12 @@ class Walked(Task):
 
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         return self.head.validate(batches)
+
+    def begin_epoch(self, epoch: Epoch) -> bool:
+        return self.head.begin_epoch(epoch)
+
+    def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
+        self.head.refine(embeddings)
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
         return self.head.evaluate(embeddings, predict)

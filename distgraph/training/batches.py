@@ -14,7 +14,7 @@ from distgraph.sampling.shard import LocalShard
 from distgraph.tasks.base import Batch, Task
 from distgraph.threads import thread_count
 from distgraph.training.prefetch import ahead
-from distgraph.training.settings import Schedule, epoch_steps, fits_whole
+from distgraph.training.settings import WHOLE_ROWS, Schedule, epoch_steps, fits_whole
 
 SMALLEST_VALID_BATCH = 1024
 
@@ -58,6 +58,13 @@ class Batches:
             self._unchanging["valid"] = self._valid_batch(examples)
         return iter([self._unchanging["valid"]])
 
+    def forget_training(self) -> None:
+        self._unchanging.pop("train", None)
+
+    @property
+    def most_embedded(self) -> int:
+        return WHOLE_ROWS if self._small else max(self._schedule.batch_size, SMALLEST_VALID_BATCH)
+
     def train_batch(self, step: int) -> Prepared:
         seed, size, total = self._schedule.seed, self._schedule.batch_size, self._task.train_size
         epoch, start = step // self.per_epoch, step % self.per_epoch * size
@@ -68,8 +75,10 @@ class Batches:
         return self._prepare(self._task.train_batch(np.sort(examples), key), key, training=True)
 
     def _valid_batch(self, examples: Array) -> Prepared:
-        key = derive_key(self._schedule.seed, "validation")
-        return self._prepare(self._task.valid_batch(examples), key, training=False)
+        return self.for_inference(self._task.valid_batch(examples))
+
+    def for_inference(self, batch: Batch) -> Prepared:
+        return self._prepare(batch, derive_key(self._schedule.seed, "validation"), training=False)
 
     def _prepare(self, batch: Batch, key: int, *, training: bool) -> Prepared:
         model, fanout = self._model, self._schedule.most_neighbours

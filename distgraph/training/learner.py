@@ -93,6 +93,10 @@ class Learner:
         return terms, examples
 
     @torch.no_grad()
+    def embed(self, prepared: Prepared) -> Embeddings:
+        return self.objective.embeddings(self.objective.runner.run(prepared.inputs, None))
+
+    @torch.no_grad()
     def validate(self, batches: Iterable[Prepared]) -> tuple[Scores, float]:
         runner = self.objective.runner
 

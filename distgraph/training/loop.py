@@ -11,6 +11,7 @@ import numpy as np
 from distgraph.errors import RunError
 from distgraph.reporting.events import EpochEnded, Noted, Observer, Stepped
 from distgraph.stopping import Pause, PausedError
+from distgraph.tasks.base import Epoch
 from distgraph.training.batches import Batches
 from distgraph.training.checkpointer import Checkpointer
 from distgraph.training.learner import Learner
@@ -81,6 +82,7 @@ class Loop:
         position, per_epoch = self._state.position, self._batches.per_epoch
         epoch = len(position.history)
         started = time.perf_counter()
+        self._begin_epoch(epoch)
         with self._monitor.timing("sample"):
             batches = self._batches.training(epoch, position.step - epoch * per_epoch)
         while position.step < (epoch + 1) * per_epoch:
@@ -98,6 +100,19 @@ class Loop:
             if done < per_epoch:
                 self._between_steps(after_epoch=False)
             started = time.perf_counter()
+
+    def _begin_epoch(self, finished: int) -> None:
+        learner, batches, best = self._learner, self._batches, self._state.position.best_epoch
+        epoch = Epoch(
+            number=finished + 1,
+            step=finished * batches.per_epoch,
+            stalled=best and (finished - best) * batches.per_epoch,
+            seed=self._schedule.seed,
+            embed=lambda batch: learner.embed(batches.for_inference(batch)),
+            most_embedded=batches.most_embedded,
+        )
+        if learner.task.begin_epoch(epoch):
+            batches.forget_training()
 
     def _per_step(self, own: Counter[str], first: int) -> dict[str, float]:
         """All workers' traffic, as a mean over the steps since `first`."""
