@@ -8,14 +8,13 @@ from typing import Any
 
 import msgspec
 
-from distgraph.assembly import assemble, configured
+from distgraph.assembly import assemble, outline_model
 from distgraph.building.build import current_store
 from distgraph.building.survey import survey
 from distgraph.config import Config
 from distgraph.files import Place
 from distgraph.inference.layerwise import CHUNK_NUMBERS, stage_order
-from distgraph.models import find_model
-from distgraph.models.base import Model, Needs
+from distgraph.models.base import Model
 from distgraph.nn.group import Group
 from distgraph.pipeline import open_store, resolve
 from distgraph.reporting.events import Began, Observer
@@ -23,7 +22,6 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.remote import front_remote_shards
 from distgraph.sampling.stages import Derived, Learned, Stage, needed_stages, unchanged
 from distgraph.store.reader import Store
-from distgraph.tasks import TASKS
 from distgraph.traffic import Traffic, array_bytes
 from distgraph.training.batches import Batches
 from distgraph.training.settings import Schedule
@@ -52,9 +50,7 @@ def plan(config: Config, observe: Observer) -> dict[str, Any]:
     observe(Began("Checking the tables"))
     estimate = survey(config.graph, shards)
     outline = ShardClient(Store(Place.at(str(config.graph.store)), estimate.manifest))
-    client, task = configured(config, outline), TASKS[config.task.kind]
-    needs = Needs(client, task.embedded_types(config.task, client), task.featureless)
-    model = find_model(config.model.name)(config.model, needs)
+    model = outline_model(config, outline)
     if estimate.store_bytes > LARGEST_TRIAL_BUILD:
         sizes = estimate.store_bytes, estimate.shard_bytes
         return _sizes(config, outline.store, model, [], *sizes) | {"traffic": None}
