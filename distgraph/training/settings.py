@@ -9,7 +9,14 @@ import msgspec
 from distgraph.deadline import deadline_of
 from distgraph.models.base import Model
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.stages import Along, AttributeMean, Attributes, Stage, needed_stages
+from distgraph.sampling.stages import (
+    Along,
+    AttributeMean,
+    Attributes,
+    Instances,
+    Stage,
+    needed_stages,
+)
 from distgraph.schema.graph import Metapath
 from distgraph.settings import Count, Positive, Seed, Settings, Weight
 from distgraph.store.reader import Store
@@ -19,6 +26,8 @@ WHOLE_ROWS = 500_000
 WHOLE_EDGES = 60_000_000
 WHOLE_FEATURES = 200_000_000
 """A model trains on the whole graph if its stages stay within these three sums."""
+EDGES_PER_INSTANCE = 32
+"""An instance of a metapath has a vector of its own, which an edge has not."""
 
 
 class TrainSettings(Settings, frozen=True, kw_only=True):
@@ -113,6 +122,8 @@ def fits_whole(outputs: Sequence[Stage], store: Store) -> bool:
         for read in stage.reads:
             if isinstance(read, Along | AttributeMean):
                 edges += _most_pairs(read.path, store)
+            elif isinstance(read, Instances):
+                edges += EDGES_PER_INSTANCE * read.most * info.count
             elif isinstance(read, Attributes) and info.features and not info.features.sparse:
                 features += info.count * read.width
     return rows <= WHOLE_ROWS and edges <= WHOLE_EDGES and features <= WHOLE_FEATURES
