@@ -4,8 +4,8 @@ import msgspec
 import torch
 
 from distgraph.config import Config
-from distgraph.models import find_model
 from distgraph.models.base import Model, Needs
+from distgraph.models.making import make_model
 from distgraph.models.walking import WalkModel
 from distgraph.nn.group import Group
 from distgraph.sampling.client import ShardClient
@@ -25,7 +25,7 @@ def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, 
         kind, settings = _task_for(config, client)
         task = kind(settings, client, group)
         needs = Needs(task.client, task.node_types, task.featureless)
-        model = find_model(config.model.name)(config.model, needs)
+        model = make_model(config.model, needs)
         if isinstance(model, WalkModel):
             trains_head = model.fuses or config.task.kind != "skip-gram"
             task = Walked(task, model.corpus, model.walked, trains_head=trains_head)
@@ -39,7 +39,7 @@ def outline_model(config: Config, client: ShardClient) -> Model:
     client = configured(config, client)
     kind, settings = _task_for(config, client)
     needs = Needs(client, kind.embedded_types(settings, client), kind.featureless)
-    return find_model(config.model.name)(config.model, needs)
+    return make_model(config.model, needs)
 
 
 def configured(config: Config, client: ShardClient) -> ShardClient:

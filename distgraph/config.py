@@ -46,9 +46,11 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     """`overrides` are `dotted.key=value`. Paths are made absolute, for other processes."""
-    raw = _plain(source) if isinstance(source, Mapping) else _read(source)
+    raw = read_config(source)
     for override in overrides:
-        _apply(raw, override)
+        apply_override(raw, override)
+    if "sweep" in raw:
+        raise InputError("The config has a sweep section. Run it with `distgraph sweep`.")
     for key in raw:
         if key not in Config.__struct_fields__:
             hint = suggestion(str(key), Config.__struct_fields__)
@@ -74,6 +76,11 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
         monitoring=parse_section(_optional(raw, "monitoring"), MonitoringSettings, "monitoring"),
         output=str(output),
     )
+
+
+def read_config(source: ConfigSource) -> dict[str, Any]:
+    """Unchecked, and the caller's to change."""
+    return _plain(source) if isinstance(source, Mapping) else _read(source)
 
 
 def dump_config(config: Config) -> str:
@@ -114,7 +121,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else copy.copy(value)
 
 
-def _apply(raw: dict[str, Any], override: str) -> None:
+def apply_override(raw: dict[str, Any], override: str) -> None:
     dotted, equals, text = override.partition("=")
     if not equals or not dotted:
         raise InputError(f"Cannot understand {override!r}. Write it as in train.epochs=20.")

@@ -11,7 +11,9 @@ import torch
 from distgraph.allocator import keep_freed_memory, peak_memory, resident_memory
 from distgraph.assembly import assemble
 from distgraph.config import Config, dump_config
+from distgraph.inference.attention import AttentionWatcher
 from distgraph.inference.derived import derive, derived_reads
+from distgraph.inference.evidence import keep_evidence
 from distgraph.inference.export import embedding_tables, part_files
 from distgraph.inference.layerwise import LayerWise
 from distgraph.models.base import Model
@@ -21,6 +23,7 @@ from distgraph.nn.runner import Runner
 from distgraph.output import Output
 from distgraph.reporting.events import Began, Noted, Observer
 from distgraph.reporting.monitor import Monitor, Readings
+from distgraph.reporting.report.pages import draw_if_possible, write_run_report
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
 from distgraph.stopping import Pause
@@ -92,11 +95,13 @@ def work(
     progress = _train(job, Learner(model, task, runner, schedule, monitor), controls)
     observe(Began("Embedding all nodes"))
     with monitor.timing("infer"):
+        runner.watcher = watcher = AttentionWatcher(job.store)
         embeddings = _embed(model, task, runner, schedule)
         task.refine(embeddings)
     with job.output.staging_results():
         with monitor.timing("export"):
             _export(job, model, embeddings, group)
+            keep_evidence(watcher, embeddings, task, job.output.staging)
         observe(Began("Evaluating"))
         predictions = part_files(job.output.staging / "predictions", group.rank)
         with monitor.timing("evaluate"), torch.no_grad(), predictions as predict:
@@ -106,7 +111,7 @@ def work(
         peaks = group.gather(peak_memory())  # also tells that every worker's files are staged
         if group.rank == 0:
             metrics["peak_memory"] = {"workers": peaks, "shards": shard_memory()}
-            _publish(job, metrics)
+            _publish(job, metrics, observe)
     return metrics
 
 
@@ -168,10 +173,12 @@ def _export(job: Job, model: Model, embeddings: dict[str, NodeRows], group: Grou
                 append(node_type, table)
 
 
-def _publish(job: Job, metrics: Metrics) -> None:
+def _publish(job: Job, metrics: Metrics, observe: Observer) -> None:
     staging = job.output.staging
     (staging / "config.yaml").write(dump_config(job.config).encode())
     (staging / "metrics.json").write(_json(metrics))
+    if job.config.monitoring.report:
+        draw_if_possible(write_run_report, staging, observe)
     sizes = staging.fs.find(staging.path, detail=True)
     manifest = {
         "format": EXPORT_FORMAT,

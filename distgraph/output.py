@@ -12,7 +12,15 @@ from distgraph.errors import InputError, RunError
 from distgraph.files import Place
 from distgraph.store.transfer import pinned, storage_errors
 
-RESULTS = ("embeddings", "predictions", "config.yaml", "metrics.json")
+RESULTS = (
+    "embeddings",
+    "predictions",
+    "attention",
+    "sample.parquet",
+    "report.html",
+    "config.yaml",
+    "metrics.json",
+)
 MANIFEST = "manifest.json"
 ATTEMPTS = "attempts"
 LAST_METRICS = "metrics.prom"
@@ -32,6 +40,8 @@ class Output:
         if place.fs.isfile(place.path):
             raise InputError(f"Config key output is {place}, which is a file. Name a folder.")
         names = {child.name for child in place.children()}
+        if "sweep.json" in names:
+            names.discard("report.html")  # the sweep's page can be drawn again, as sweep.html
         clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, "checkpoints"}
         if clashes and not _attempts(place):
             raise InputError(

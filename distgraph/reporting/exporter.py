@@ -27,6 +27,8 @@ LAST_SCRAPE_SECONDS = 30.0
 
 
 class MonitoringSettings(Settings, frozen=True, kw_only=True):
+    report: bool = True
+    """Whether the run draws report.html."""
     enabled: bool = True
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65_535)] = 0

@@ -2,11 +2,11 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from distgraph.config import ConfigSource, _apply, _plain, _read, load_config
+from distgraph.config import ConfigSource, apply_override, load_config, read_config
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.reporting.standings import describe
@@ -48,7 +48,7 @@ class Design:
 
 
 def read_design(source: ConfigSource, overrides: Sequence[str]) -> Design:
-    base = _plain(source) if isinstance(source, Mapping) else _read(source)
+    base = read_config(source)
     is_sweep_file, given = "sweep" in base, _parse_overrides(overrides)
     for key, value in given.items():
         _assign(base, key, copy.deepcopy(value))
@@ -131,7 +131,7 @@ def _parse_overrides(overrides: Sequence[str]) -> Values:
     values: Values = {}
     for override in overrides:
         parsed: Any = {}
-        _apply(parsed, override)
+        apply_override(parsed, override)
         key = override.partition("=")[0]
         for name in key.split("."):
             parsed = parsed[name]
