@@ -14,23 +14,46 @@ SMOOTHING = 0.03
 products, rounding would decide the gradient's sign and runs on different layouts would part."""
 
 
-class Fusion(nn.Module):
+class SumOfViews(nn.Module):
+    """A fusion whose result has one part from each view. It takes the views' top levels."""
+
+    def __init__(self, depths: Sequence[int]) -> None:
+        super().__init__()
+        self.depths = list(depths)
+
+    def forward(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
+        return self.parts(*tops).sum(0)
+
+    def views(self, *tops: torch.Tensor) -> torch.Tensor:
+        return torch.stack([top / depth for top, depth in zip(tops, self.depths, strict=True)])
+
+    def parts(self, *tops: torch.Tensor) -> torch.Tensor:
+        """[views, n, width]: what each view adds to the embedding."""
+        raise NotImplementedError
+
+    def watched(self, names: Sequence[str], context: Context, *tops: torch.Tensor) -> torch.Tensor:
+        """A view's share is the length of its part, over the sum of all parts' lengths."""
+        if context.watch:
+            lengths = self.parts(*tops).norm(dim=2).T.clamp(min=1e-20)
+            context.watch(names, lengths / lengths.sum(1, keepdim=True))
+        return self(context, *tops)
+
+
+class Fusion(SumOfViews):
     """One autoencoder compresses each view; another compresses all their codes."""
 
     def __init__(self, depths: Sequence[int], width: int, code_width: int) -> None:
-        super().__init__()
-        self.depths = list(depths)
+        super().__init__(depths)
         views = len(depths)
-        self.view_encoders = Anchored(_orthogonal(views, width, code_width))
+        self.view_encoders = Anchored(orthogonal(views, width, code_width))
         self.view_decoders = nn.Parameter(self.view_encoders.anchor.mT.contiguous())
-        self.encoder = Anchored(_orthogonal(1, views * code_width, width))
+        self.encoder = Anchored(orthogonal(1, views * code_width, width))
         self.decoder = nn.Parameter(self.encoder.anchor.mT.contiguous())
 
     def forward(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
         return self._encode(tops)[-1]
 
     def parts(self, *tops: torch.Tensor) -> torch.Tensor:
-        """[views, n, width]: what each view adds to the embedding."""
         return self._encode(tops)[1] @ self.encoder()[0].unflatten(0, (len(tops), -1))
 
     def error(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
@@ -45,13 +68,13 @@ class Fusion(nn.Module):
         return _off_diagonal(self.view_encoders()) + _off_diagonal(self.encoder())
 
     def _encode(self, tops: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        views = torch.stack([top / depth for top, depth in zip(tops, self.depths, strict=True)])
+        views = self.views(*tops)
         codes = elu(views @ self.view_encoders())
         joined = codes.transpose(0, 1).flatten(1)
         return views, codes, joined, joined @ self.encoder()[0]
 
 
-def _orthogonal(count: int, rows: int, columns: int) -> torch.Tensor:
+def orthogonal(count: int, rows: int, columns: int) -> torch.Tensor:
     matrices = [nn.init.orthogonal_(torch.empty(rows, columns)) for _ in range(count)]
     return torch.stack(matrices)
 
