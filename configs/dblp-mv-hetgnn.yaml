@@ -12,6 +12,8 @@ model:
 task:
   kind: node-classification
   target: author
+  label_propagation: false
+  self_training: false
 train:
   learning_rate: 0.01
   weight_decay: 0.025

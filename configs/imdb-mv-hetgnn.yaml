@@ -14,6 +14,8 @@ model:
 task:
   kind: node-classification
   target: movie
+  label_propagation: false
+  self_training: false
 train:
   learning_rate: 0.0015
   weight_decay: 0.02

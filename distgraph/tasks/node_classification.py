@@ -17,32 +17,38 @@ from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import keyed_subset
 from distgraph.schema.graph import Relation
-from distgraph.settings import Rate
+from distgraph.settings import Count, Positive, Rate
 from distgraph.store.buffers import to_arrow
 from distgraph.tasks.base import (
     MOST_VALIDATED,
     Batch,
     Embeddings,
+    Epoch,
     Losses,
     Predict,
     Scores,
     Task,
     TaskSettings,
 )
-from distgraph.tasks.classes.labels import labelled_type, read_labels
-from distgraph.tasks.classes.metrics import f1_scores
+from distgraph.tasks.classes.labels import LOGITS_AT_ONCE, labelled_type, read_labels
+from distgraph.tasks.classes.metrics import f1_scores, scaled_losses
+from distgraph.tasks.classes.propagation import Propagation
+from distgraph.tasks.classes.self_training import SelfTraining
 
 PROTOCOL_NODES = 5000
 """The most test nodes that the SVM and K-means are given."""
-LOGITS_AT_ONCE = 1 << 22
 
 
 class NodeClassificationSettings(TaskSettings, frozen=True, kw_only=True):
     target: str | None = None
     valid_fraction: Rate = 0.1
     test_fraction: Rate = 0.2
-    select: Literal["loss", "macro_f1", "micro_f1"] = "loss"
+    select: Literal["loss", "calibrated_loss", "macro_f1", "micro_f1"] | None = None
     protocols: bool = True
+    label_propagation: bool = False
+    self_training: bool = False
+    guesses_per_label: Count = 2
+    guess_weight: Positive = 1.0
 
 
 class NodeClassification(Task):
@@ -53,7 +59,9 @@ class NodeClassification(Task):
         self, settings: NodeClassificationSettings, client: ShardClient, group: Group
     ) -> None:
         self.target = labelled_type(client.store, settings.target)
-        super().__init__(msgspec.structs.replace(settings, target=self.target), client, group)
+        select = settings.select or ("calibrated_loss" if settings.self_training else "loss")
+        resolved = msgspec.structs.replace(settings, target=self.target, select=select)
+        super().__init__(resolved, client, group)
         fractions = settings.valid_fraction, settings.test_fraction
         if sum(fractions) >= 1:
             raise InputError(
@@ -62,6 +70,10 @@ class NodeClassification(Task):
         self.labels = read_labels(client.store, self.target, settings.split_seed, *fractions)
         self.train_size = len(self.labels.train)
         self._valid = keyed_subset(self.labels.valid, MOST_VALIDATED, "valid")
+        ratio = settings.guesses_per_label if settings.self_training else 0
+        self.self_training = SelfTraining(self.labels, ratio, group)
+        self._propagated: Array | None = None
+        self._propagation: dict[str, Any] = {"used": False}
 
     @classmethod
     def embedded_types(cls, settings: NodeClassificationSettings, client: ShardClient) -> list[str]:
@@ -78,35 +90,55 @@ class NodeClassification(Task):
     def batch_size(self, given: int | None, *, whole: bool) -> int:
         return given or (self.train_size if whole else 1024)
 
+    def begin_epoch(self, epoch: Epoch) -> bool:
+        def logits(nodes: Nodes) -> torch.Tensor:
+            batch = Batch({self.target: nodes}, len(nodes), None)
+            return self.head(epoch.embed(batch)[self.target])
+
+        return self.settings.self_training and self.self_training.begin_epoch(epoch, logits)
+
     def train_batch(self, examples: Array, key: int) -> Batch:
-        return self._batch(self.labels.train[examples])
+        return self._batch(self.labels.train[examples], self.self_training.draw(len(examples), key))
 
     def valid_batch(self, examples: Array) -> Batch:
-        return self._batch(self._valid[examples])
+        return self._batch(self._valid[examples], examples[:0])
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
-        logits = self.head(embeddings[self.target])
-        loss = cross_entropy(logits, batch.targets.to(logits.device), reduction="sum")
-        return {"task": (loss, batch.size)}
+        (truth, places), logits = batch.targets, self.head(embeddings[self.target])
+        loss = cross_entropy(logits[: batch.size], truth.to(logits.device), reduction="sum")
+        losses = {"task": (loss, batch.size)}
+        if len(self.self_training.pool):
+            guessed = self.self_training.loss(logits[batch.size :], places)
+            losses["self_training"] = self.settings.guess_weight * guessed, len(places)
+        return losses
 
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
-        loss, pairs = 0.0, []
+        sums, pairs = [], []
         for embeddings, batch in batches:
-            loss += self.losses(embeddings, batch)["task"][0].item()
-            predicted = self.head(embeddings[self.target]).argmax(1)
-            pairs.append(torch.stack([batch.targets, predicted.cpu()], dim=1).numpy())
+            logits, truth = self.head(embeddings[self.target]), batch.targets[0]
+            sums.append(scaled_losses(logits, truth.to(logits.device)))
+            pairs.append(torch.stack([truth, logits.argmax(1).cpu()], dim=1).numpy())
         scores = f1_scores(*self.group.concatenate(np.concatenate(pairs)).T)
-        scores["loss"] = self.group.sum(np.array([loss])).item() / self.valid_size
+        losses = self.group.sum(np.sum(sums, axis=0)) / self.valid_size
+        scores |= {"loss": losses[0].item(), "calibrated_loss": losses.min().item()}
         select = self.settings.select
-        return scores, scores[select] if select == "loss" else -scores[select]
+        return scores, scores[select] if select.endswith("loss") else -scores[select]
+
+    def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
+        if self.settings.label_propagation:
+            propagation = Propagation(self.client, self.labels, self.head[1])
+            self._propagated, self._propagation = propagation.refine(embeddings[self.target])
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
         rows, labels, ids = embeddings[self.target], self.labels, self.client.store.ids(self.target)
-        predicted = self._predict(rows.local)
+        predicted = self._predict(rows.local) if self._propagated is None else self._propagated
         for nodes in chunks(rows.nodes, 1 << 18):
             classes = labels.classes.take(to_arrow(predicted[nodes // self.group.size]))
             predict(self.target, pa.table({"id": ids.take(to_arrow(nodes)), "prediction": classes}))
         metrics: dict[str, Any] = {"valid": {}, "test": {}, "baselines": {}}
+        first = int(self.self_training.first_epoch)  # as it was in the best epoch
+        metrics["self_training"] = {"used": True, "from_epoch": first} if first else {"used": False}
+        metrics["label_propagation"] = self._propagation
         for name, nodes in (("valid", labels.valid), ("test", labels.test)):
             if len(nodes):
                 own = nodes[nodes % self.group.size == self.group.rank]
@@ -118,10 +150,14 @@ class NodeClassification(Task):
             self._compare(metrics, vectors.reshape(len(vectors), -1), labels.codes[judged])
         return metrics
 
-    def _batch(self, nodes: Nodes) -> Batch:
-        seeds = nodes[self.nearby_share(self.target, nodes)]
-        targets = torch.from_numpy(self.labels.codes[seeds].astype(np.int64))
-        return Batch({self.target: seeds}, len(seeds), targets)
+    def _batch(self, labelled: Nodes, places: Array) -> Batch:
+        """The seeds are labelled nodes, then those at `places` in the pool of self-training."""
+        pool = self.self_training.pool
+        labelled = labelled[self.nearby_share(self.target, labelled)]
+        places = places[self.nearby_share(self.target, pool[places])]
+        truth = torch.from_numpy(self.labels.codes[labelled].astype(np.int64))
+        seeds = np.concatenate([labelled, pool[places]])
+        return Batch({self.target: seeds}, len(labelled), (truth, places))
 
     def _predict(self, vectors: Floats) -> Array:
         device, size = next(self.parameters()).device, LOGITS_AT_ONCE // len(self.labels.classes)

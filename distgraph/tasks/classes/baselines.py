@@ -10,11 +10,10 @@ from sklearn.linear_model import RidgeClassifier
 from distgraph.arrays import Array, Nodes, chunks
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.features import Features
-from distgraph.sampling.keys import derive_key, keyed_subset
+from distgraph.sampling.keys import keyed_subset
 from distgraph.sampling.ragged import Ragged
-from distgraph.sampling.walks import random_walks
-from distgraph.schema.views import default_views
 from distgraph.tasks.classes.labels import Labels
+from distgraph.tasks.classes.votes import Votes
 
 WALKS = 32
 """For each node and view, in the neighbours' vote."""
@@ -27,12 +26,10 @@ def baseline_predictions(client: ShardClient, labels: Labels) -> dict[str, Array
     """By baseline, a class for each test node."""
     majority = int(np.bincount(labels.codes[labels.train]).argmax())
     pieces = chunks(labels.test, CHUNK)
-    known = np.full(len(labels.codes) + 1, -1, np.int32)  # the last entry answers for dead ends
-    known[labels.train] = labels.codes[labels.train]
-    votes = [_vote(client, labels, known, nodes, majority) for nodes in pieces]
+    votes = Votes(client, labels, WALKS)
     predictions = {
         "majority": np.full(len(labels.test), majority),
-        "neighbour_vote": np.concatenate(votes),
+        "neighbour_vote": np.concatenate([_vote(votes, nodes, majority) for nodes in pieces]),
     }
     if info := client.store.node_info(labels.node_type).features:
 
@@ -50,16 +47,11 @@ def baseline_predictions(client: ShardClient, labels: Labels) -> dict[str, Array
     return predictions
 
 
-def _vote(client: ShardClient, labels: Labels, known: Array, nodes: Nodes, fallback: int) -> Array:
+def _vote(votes: Votes, nodes: Nodes, fallback: int) -> Array:
     """The commonest training label at the ends of walks along the default metapaths."""
     # Half a vote for the fallback decides where no walk meets a label.
-    voters, classes, weights = [np.arange(len(nodes))], [np.full(len(nodes), fallback)], [0.5]
-    for path in default_views(client.schema, labels.node_type):
-        key = derive_key("vote", *path)
-        met = known[random_walks(client, np.repeat(nodes, WALKS), path, len(path), key)[:, -1]]
-        voters.append(np.flatnonzero(met >= 0) // WALKS)
-        classes.append(met[met >= 0])
-        weights.append(1)
-    counts = np.repeat(weights, [len(part) for part in voters])
-    tally = csr_array((counts, (np.concatenate(voters), np.concatenate(classes))))
-    return tally.argmax(axis=1).ravel()
+    cast = [(np.arange(len(nodes)), np.full(len(nodes), fallback))]
+    cast += [votes.along(path, nodes) for path in votes.paths]
+    voters, classes = map(np.concatenate, zip(*cast, strict=True))
+    counts = np.where(np.arange(len(voters)) < len(nodes), 0.5, 1)
+    return csr_array((counts, (voters, classes))).argmax(axis=1).ravel()

@@ -16,6 +16,7 @@ from distgraph.store.buffers import to_numpy
 from distgraph.store.reader import Store
 
 MOST_CLASSES = 100_000
+LOGITS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
