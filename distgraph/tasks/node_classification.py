@@ -95,7 +95,7 @@ class NodeClassification(Task):
             batch = Batch({self.target: nodes}, len(nodes), None)
             return self.head(epoch.embed(batch)[self.target])
 
-        return self.settings.self_training and self.self_training.begin_epoch(epoch, logits)
+        return self.self_training.begin_epoch(epoch, logits)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         return self._batch(self.labels.train[examples], self.self_training.draw(len(examples), key))
@@ -126,7 +126,7 @@ class NodeClassification(Task):
 
     def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
         if self.settings.label_propagation:
-            propagation = Propagation(self.client, self.labels, self.head[1])
+            propagation = Propagation(self.client, self.labels, *self.head.parameters())
             self._propagated, self._propagation = propagation.refine(embeddings[self.target])
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:

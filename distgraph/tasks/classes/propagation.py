@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn.functional import cross_entropy
 
 from distgraph.arrays import Array, Floats, Nodes, chunks
@@ -33,12 +32,15 @@ class Propagation:
     learn there what the votes add.
     """
 
-    def __init__(self, client: ShardClient, labels: Labels, head: nn.Linear) -> None:
+    def __init__(
+        self, client: ShardClient, labels: Labels, weight: torch.Tensor, bias: torch.Tensor
+    ) -> None:
+        """`weight` and `bias` are those of the head."""
         count = len(labels.codes)
         walks = min(WANTED_VOTES * count // len(labels.train), ALL_WALKS // count, MOST_WALKS)
         self._votes, self._labels = Votes(client, labels, max(walks, FEWEST_WALKS)), labels
         self._names = [format_metapath(path, client.schema) for path in self._votes.paths]
-        self._weight, self._bias = head.weight.detach().cpu(), head.bias.detach().cpu()
+        self._weight, self._bias = weight.detach().cpu(), bias.detach().cpu()
         terms = len(labels.classes) * (len(self._names) + 1)
         self._chunk = max(1, NUMBERS_AT_ONCE // max(terms, self._votes.walks))
         self._judges = keyed_subset(

@@ -40,10 +40,11 @@ class SelfTraining(nn.Module):
         self._others = len(labels.codes) - len(labels.train)
         size = min(self._others, ratio * min(len(labels.train), MOST_VALIDATED))
         shape = size, min(GUESSES, len(labels.classes))
-        self.register_buffer("classes", torch.zeros(shape, dtype=torch.int64))
-        self.register_buffer("chances", torch.zeros(shape))
-        self.register_buffer("first_epoch", torch.tensor(0))
-        self.register_buffer("round_step", torch.tensor(0))
+        saved = bool(ratio)
+        self.register_buffer("classes", torch.zeros(shape, dtype=torch.int64), saved)
+        self.register_buffer("chances", torch.zeros(shape), saved)
+        self.register_buffer("first_epoch", torch.tensor(0), saved)
+        self.register_buffer("round_step", torch.tensor(0), saved)
         self.pool: Nodes = np.empty(0, np.int32)
 
     def draw(self, examples: int, key: int) -> Array:
@@ -58,7 +59,7 @@ class SelfTraining(nn.Module):
     def begin_epoch(self, epoch: Epoch, logits: Callable[[Nodes], torch.Tensor]) -> bool:
         """Start a round if one is due. `logits` gives the model's for some nodes. Collective."""
         waited = epoch.step - int(self.round_step) if self.first_epoch else epoch.stalled
-        due = waited >= ROUND_STEPS
+        due = waited >= ROUND_STEPS and len(self.classes) > 0
         if due:
             self.first_epoch.fill_(int(self.first_epoch) or epoch.number)
             self.round_step.fill_(epoch.step)
