@@ -50,7 +50,9 @@ function observe(frame) {
     ])),
   };
 }
-onload = () => seen.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(observe));
+onload = () => {
+  seen.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(observe));
+};
 </script>
 """
 

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 from sklearn.manifold import TSNE, trustworthiness
 from table_files import snapshot
-from workers import train_on_workers
 
 import distgraph
 from distgraph.config import load_config
@@ -203,17 +202,6 @@ def test_stored_attention_is_what_the_layer_applied_in_chunks_of_any_size(tmp_pa
     for row in sample:
         weights = applied[ids.index(row["id"])][("sells", "buys").index(row["output"])]
         assert row["weights"] == weights.tolist()
-
-
-def test_workers_store_the_same_attention_and_sample(tmp_path):
-    config = config_for(tmp_path, shop_tables(1500), "rahmen") | {"train": {"epochs": 2}}
-    train(config, f"output={tmp_path}/alone")
-    train_on_workers(2, [(config, ["cluster.shards=3"])])
-    files = {"attention/means": "weight", "attention/sample": "weights", "sample": "embedding"}
-    for name, column in files.items():
-        alone, shared = (pq.read_table(tmp_path / o / f"{name}.parquet") for o in ("alone", "out"))
-        assert alone.drop_columns(column) == shared.drop_columns(column)
-        assert np.allclose(alone[column].to_pylist(), shared[column].to_pylist(), atol=1e-3)
 
 
 def test_tsne_keeps_neighbours_as_well_as_scikit_learns():

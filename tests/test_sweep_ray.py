@@ -1,9 +1,12 @@
 """Sweeps of a user's own model on a real, private Ray cluster."""
 
+import re
 import sys
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
-from graphs import config_for, metrics_in
+from graphs import config_for, metrics_in, shop_tables
 from own_models import write_models
 
 import distgraph
@@ -23,7 +26,10 @@ def folder(tmp_path_factory):
 
 
 def sweep(folder, output, model, *overrides):
-    config = config_for(folder, model=model) | {"train": {"epochs": 3}, "output": output}
+    config = config_for(folder, shop_tables(1100), model) | {
+        "train": {"epochs": 3},
+        "output": output,
+    }
     return distgraph.sweep(config | {"sweep": {}}, *overrides, progress=False)
 
 
@@ -38,18 +44,19 @@ def test_tune_reuses_actors_outlives_failures_and_agrees_with_one_process(folder
     bad = [f"sweep.systems.{name}.model.name=tuned_faulty:{name}" for name in ("Raises", "Dies")]
     with pytest.warns(RuntimeWarning) as warned:
         tuned = sweep(folder, "tuned", *given, *bad, "sweep.parallel=2", "cluster.max_restarts=0")
-    assert capfd.readouterr().out == ""
+    assert not re.search("Traceback|Scheduler", "".join(capfd.readouterr()))
     assert len(list(folder.glob("pid-*"))) == 2
     assert [str(w.message) for w in warned if "System" in str(w.message)] == tuned["failures"]
-    causes = [failure.split(": ")[1].split(",")[0] for failure in tuned["failures"]]
-    assert causes == ["ZeroDivisionError"] * 2 + ["Its process died"]
+    causes = [failure.split(": ")[1].split(".")[0] for failure in tuned["failures"]]
+    assert causes == ["ZeroDivisionError"] * 2 + ["Its process was lost"]
+    assert "died" in tuned["failures"][-1]
     assert not list(folder.rglob("*.pkl"))
     alone = sweep(folder, "alone", *given, "sweep.parallel=1")
     assert scores(tuned, "good") == scores(alone, "good")
     assert len(set(scores(alone, "good"))) == 6
 
 
-def test_each_trial_gets_all_the_workers_and_shards_that_the_config_names(folder):
+def test_a_trial_on_several_workers_gives_the_same_scores_attention_and_sample(folder):
     name, layout = "tuned:OneHop", ["cluster.workers=2", "cluster.shards=2"]
     spread = sweep(folder, "spread", name, "sweep.seeds=1", *layout)
     [trial] = spread["systems"][name]["settings"][0]["trials"]
@@ -57,3 +64,11 @@ def test_each_trial_gets_all_the_workers_and_shards_that_the_config_names(folder
     assert "cpu_seconds" not in trial
     [alone] = scores(sweep(folder, "single", name, "sweep.seeds=1"), name)
     assert scores(spread, name) == [pytest.approx(alone, abs=1e-4)]
+    files = {"attention/means": "weight", "attention/sample": "weights", "sample": "embedding"}
+    for file, column in files.items():
+        one, two = (
+            pq.read_table(folder / output / trial["folder"] / f"{file}.parquet")
+            for output in ("single", "spread")
+        )
+        assert one.drop_columns(column) == two.drop_columns(column)
+        assert np.allclose(one[column].to_pylist(), two[column].to_pylist(), atol=1e-3)

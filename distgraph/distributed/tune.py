@@ -1,7 +1,11 @@
 """Run a sweep's trials side by side on Ray Tune."""
 
+import logging
 import tempfile
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,10 +42,13 @@ def run_on_tune(
             ended(trial.config["number"], result["outcome"])
 
         def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-            ended(trial.config["number"], lost(_DIED))
+            said = Path(trial.error_file).read_text().strip().rpartition("\n")[2]
+            cause = "Its process was lost. If memory ran out, lower sweep.parallel. Ray says: "
+            ended(trial.config["number"], lost(cause + textwrap.shorten(said, 250)))
 
     switches = {
         "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even when told to be silent
+        "RAY_CHDIR_TO_TRIAL_DIR": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would turn Ctrl-C into exit status 0
         "TUNE_MAX_PENDING_TRIALS_PG": str(min(at_once, MOST_WAITING)),
@@ -51,6 +58,7 @@ def run_on_tune(
         connected(msgspec.structs.replace(settings, workers=at_once)),
         tempfile.TemporaryDirectory(prefix="distgraph-") as storage,
         environment(switches),
+        _silenced(),
     ):
         seats = Seats(settings)
         seats.wait()  # Tune would wait for ever on a cluster that has no room for a trial
@@ -69,7 +77,16 @@ def run_on_tune(
         )
 
 
-_DIED = "Its process died, most often for lack of memory. Lower sweep.parallel and run again."
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Tune would log a traceback for each lost trial, which the sweep reports itself."""
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class _Runner(tune.Trainable):

@@ -7,8 +7,8 @@ from distgraph.models import find_model
 
 RIVALS = {
     "node-classification": ["mv-hetgnn", "han", "hgt", "r-graphsage", "gcn"],
-    "link-prediction": ["r-graphsage", "rahmen", "mv-hetgnn"],
-    "skip-gram": ["rahmen", "r-graphsage"],
+    "link-prediction": ["r-graphsage", "rahmen", "mv-hetgnn", "gcn"],
+    "skip-gram": ["rahmen", "r-graphsage", "gatne", "deepwalk"],
 }
 SHARED_KEYS = ("width", "inputs", "metapaths")
 """They describe the graph and the embedding wanted. Other keys suit only the user's model."""
