@@ -7,11 +7,12 @@ import sys
 
 import pytest
 import yaml
-from graphs import config_for, metrics_in, shop_tables, train
+from graphs import config_for, losses, metrics_in, shop_tables, train
 from own_models import PAGE, example
 
 from distgraph.errors import InputError
 from distgraph.files import Place
+from distgraph.models import MODELS, find_model
 from distgraph.reporting.evidence import read_attention
 
 
@@ -77,3 +78,13 @@ def test_a_model_that_breaks_the_protocol_is_told_how(folder, right, wrong, mess
     (folder / "mine.py").write_text(example().replace(right, wrong))
     with pytest.raises(InputError, match=f"mine:OneHop breaks the protocol: .*{message}"):
         train(config_for(folder, shop_tables(30), "mine:OneHop"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_subclass_of_any_built_in_model_keeps_the_protocol(folder, name):
+    base = find_model(name)
+    source = f"from {base.__module__} import {base.__name__} as Base\nclass Mine(Base): pass"
+    (folder / "mine.py").write_text(source)
+    config = config_for(folder, shop_tables(30), name) | {"train": {"epochs": 1}}
+    config["monitoring"]["report"] = False
+    assert losses(train(config, "model.name=mine:Mine", "output=mine")) == losses(train(config))

@@ -30,7 +30,7 @@ def make_model(settings: ModelSettings, needs: Needs) -> Model:
     model = kind(settings, needs)
     for fault in _faults(model, needs):
         raise _broken(settings, fault)
-    row = (len(model.relations), settings.width) if model.relations else (settings.width,)
+    row = (len(model.relations), model.width) if model.relations else (model.width,)
     rows = dict.fromkeys(model.embeddings.values(), row)
     rows |= {stage: (1,) for term in model.seed_losses.values() for stage in term.values()}
     for stage in needed_stages(model.training_stages()):

@@ -23,6 +23,8 @@ from distgraph.sweeps.design import Raw
 from distgraph.sweeps.space import Values
 
 RECORD = "trial.json"
+WORTH_COLLECTING = 2.0
+"""Seconds. A shorter trial leaves little garbage, and a collection would slow it noticeably."""
 BULK = (MANIFEST, "checkpoints", "embeddings", "predictions", "report.html", WEIGHTS, NODES)
 """What a finished trial can do without. The manifest goes first, as it vouches for the rest."""
 
@@ -77,7 +79,9 @@ class Trial:
             outcome = Outcome(error=str(error))
         except Exception as error:
             outcome = Outcome(error=_located(error))
-        gc.collect()  # a model's stages refer to each other, and the next trial needs the memory
+        # A model's stages refer to each other, and the next trial may need their memory.
+        if time.perf_counter() - wall > WORTH_COLLECTING:
+            gc.collect()
         return outcome
 
 
