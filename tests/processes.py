@@ -1,6 +1,8 @@
 """Start, watch and end the processes of a test."""
 
+import os
 import secrets
+import shutil
 import socket
 import subprocess
 import time
@@ -8,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 
 def free_port():
@@ -70,3 +73,12 @@ def private_ray_environment(scratch):
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
     }
+
+
+def with_small_disk(folder, size, *command):
+    """A command line that runs `command` with a small file system on `folder`, for it alone."""
+    mount = f'mount -t tmpfs -o size={size} small "$0" && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("cannot mount a file system")
+    return [*prefix, *map(str, command)]

@@ -1,3 +1,5 @@
+from signal import SIGINT, raise_signal
+
 import numpy as np
 import pytest
 from graphs import MODELS, config_for, embeddings_in, losses, shop_tables, train
@@ -27,22 +29,23 @@ def test_two_epochs_and_two_more_equal_four(tmp_path, model):
     assert_same_run(tmp_path, resumed, straight)
 
 
-def interrupt(config, *overrides):
+def interrupt(config, step):
     def observe(event):
-        if isinstance(event, Stepped) and (event.epoch, event.step) == (2, 3):
-            raise KeyboardInterrupt
+        if isinstance(event, Stepped) and (event.epoch, event.step) == (2, step):
+            raise_signal(SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        run(load_config(config, [*overrides, "train.checkpoint_seconds=0"]), observe)
+        run(load_config(config, SAMPLED), observe)
 
 
 def test_a_run_resumes_within_an_epoch_past_damaged_and_half_written_checkpoints(tmp_path):
     config = config_for(tmp_path)
     straight = train(config, *SAMPLED, f"output={tmp_path}/straight")
-    interrupt(config, *SAMPLED)
+    interrupt(config, 2)
+    interrupt(config, 3)
     older, newest = sorted((tmp_path / "out/checkpoints").iterdir())
     next(newest.glob("rows-*")).write_bytes(b"damaged")
-    (newest.parent / "000001-000000000099").mkdir()
+    (newest.parent / "000002-000000000099").mkdir()
     resumed = train(config, *SAMPLED)
     assert resumed["resumed_from_step"] == int(older.name[7:])
     assert_same_run(tmp_path, resumed, straight)

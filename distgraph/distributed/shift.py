@@ -13,6 +13,7 @@ import ray.train
 from ray.train.torch import TorchTrainer
 from ray.train.v2.api.config import FailureConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from torch.distributed import DistError
 
 from distgraph.distributed.board import Board, Heartbeat
 from distgraph.distributed.cluster import environment
@@ -67,7 +68,7 @@ class Shift:
         try:
             return self._outcome.result().return_value
         except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
-            raise _cause(error) from None
+            raise _cause(error, self.size) from None
 
 
 @contextmanager
@@ -115,7 +116,7 @@ def _trainer(train: Any, seats: Seats, size: int, storage: str) -> TorchTrainer:
     )
 
 
-def _cause(error: Exception) -> Exception:
+def _cause(error: Exception, size: int) -> Exception:
     """When one worker fails, the others fail too for want of it. Those say least."""
     failures = getattr(error, "worker_failures", {})
     for failure in failures.values():
@@ -124,5 +125,9 @@ def _cause(error: Exception) -> Exception:
     for rank, failure in failures.items():
         if death := getattr(failure, "health_check_failure", None):
             return LostError(f"Worker {rank} died: {' '.join(str(death).split())}")
+    if failures and all("gloo" in str(e) or isinstance(e, DistError) for e in failures.values()):
+        unheard = set(range(size)) - set(failures)
+        who = f"Worker {unheard.pop()}" if len(unheard) == 1 else "A worker"
+        return LostError(f"{who} or its node was lost: {next(iter(failures.values()))}")
     who = f"Worker {', '.join(map(str, failures))}" if failures else "Ray Train"
     return LostError(f"{who} failed.\n{error}")
