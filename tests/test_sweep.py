@@ -20,6 +20,7 @@ from table_files import snapshot, write_tables
 import distgraph
 from distgraph.config import load_config
 from distgraph.errors import InputError
+from distgraph.files import Place
 from distgraph.reporting.standings import verdict
 from distgraph.sweeps import trial as trial_module
 from distgraph.sweeps.comparison import RIVALS
@@ -128,7 +129,7 @@ def test_an_edited_model_runs_again(tmp_path, runs, monkeypatch):
 
 def test_a_killed_sweep_resumes_and_a_failing_trial_loses_no_other(tmp_path):
     write_models(tmp_path, "killed", passes=15)
-    systems = {"[red]ok": {"model.name": "killed_faulty:Dies"}}
+    systems = {"[red]ok\x1b[2J": {"model.name": "killed_faulty:Dies"}}
     systems["../bad"] = {"model.name": "killed_faulty:Raises"}
     config = sweep_config(tmp_path, systems=systems, parallel=1)
     config["train"]["checkpoint_seconds"] = 0
@@ -143,8 +144,9 @@ def test_a_killed_sweep_resumes_and_a_failing_trial_loses_no_other(tmp_path):
     assert "killed_faulty.py, line" in done.stderr.splitlines()[-1]
     assert record.stat().st_mtime_ns == written
     summary = json.loads((tmp_path / "out/sweep.json").read_text())
-    [setting] = summary["systems"]["[red]ok"]["settings"]
-    assert (summary["best"], len(summary["failures"])) == ("[red]ok", 2)
+    [setting] = summary["systems"]["[red]ok\x1b[2J"]["settings"]
+    assert (summary["best"], len(summary["failures"])) == ("[red]ok\x1b[2J", 2)
+    assert "\x1b" not in done.stdout + done.stderr
     [row] = [line for line in done.stdout.splitlines() if "│ [red]ok" in line]
     mean, sd = (100 * setting[kind]["test.macro_f1"] for kind in ("mean", "sd"))
     assert f"{mean:.2f} ± {sd:.2f}" in row
@@ -209,18 +211,20 @@ def test_systems_may_have_graphs_of_their_own(tmp_path):
 
 
 def test_only_the_selected_trials_keep_their_large_files(tmp_path):
-    config = sweep_config(tmp_path, systems=SYSTEMS, grid={"model.width": [4, 8, 16]})
+    config = sweep_config(tmp_path, systems=SYSTEMS, grid={"model.width": [4, 16]})
 
     def whole(name):
         return {f"trials/{path.parent.name}" for path in tmp_path.glob(f"out/trials/*/{name}")}
 
     sweep(config, "sweep.keep=all")
-    assert len(whole("embeddings")) == 12
+    assert len(whole("embeddings")) == 8
     selected = (s["settings"][s["selected"]] for s in sweep(config)["systems"].values())
     kept = {setting["trials"][0]["folder"] for setting in selected}
     assert whole("embeddings") == whole("checkpoints") == whole("manifest.json") == kept
+    sweep(config, "sweep.systems={sage: {model: {name: r-graphsage}, train.epochs: 6}}")
+    assert whole("embeddings") == kept
     sweep(config, "sweep.keep=none")
-    assert (len(whole("embeddings")), len(whole("metrics.json"))) == (0, 12)
+    assert (len(whole("embeddings")), len(whole("metrics.json"))) == (0, 8)
 
 
 @pytest.mark.parametrize(
@@ -322,3 +326,10 @@ def test_a_lead_is_called_clear_as_welchs_test_has_it(seed, count):
 def test_the_sweep_files_hold_valid_configs(file):
     for variant in read_design(file, ()).variants:
         assert all(load_config(raw).model.name for _, raw in variant.configs)
+
+
+def test_a_sweep_resumes_behind_a_url(tmp_path, runs):
+    config = sweep_config(tmp_path, shop_tables(30)) | {"output": f"memory://{tmp_path.name}"}
+    assert sweep(config) == sweep(config)
+    assert len(runs) == 2
+    assert b"t-SNE" in (Place.at(config["output"]) / "report.html").read()

@@ -10,6 +10,8 @@ from distgraph.reporting.scores import score_rows
 from distgraph.reporting.standings import star_note, sweep_rows, verdict
 from distgraph.store.manifest import Manifest
 
+WIDTH_OF_A_LOG = 200
+
 
 def print_results(metrics: Mapping[str, Any], output: str) -> None:
     rows = score_rows(metrics)
@@ -96,12 +98,22 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
     for column, name in enumerate(header):
         table.add_column(name, justify="right" if column else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(_printable, row))
     return table
 
 
 def _print(*items: Table | str) -> None:
     # Without markup, brackets in the user's names stay text.
     console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = WIDTH_OF_A_LOG
     for item in items:
-        console.print(item, soft_wrap=isinstance(item, str))
+        if isinstance(item, str):
+            console.print(_printable(item), soft_wrap=True)
+        else:
+            console.print(item)
+
+
+def _printable(text: str) -> str:
+    """A name could hold a terminal's control sequences."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

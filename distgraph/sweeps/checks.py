@@ -79,7 +79,8 @@ def _checking(variant: Variant, design: Design) -> Iterator[None]:
 
 
 def _candidate(design: Design, variant: Variant, configs: list[tuple[Config, Store]]) -> Candidate:
-    trials, exams, seeds = [], [], design.settings.seeds
+    trials: list[Trial] = []
+    exams, seeds = [], design.settings.seeds
     for (repeat, raw), (config, store) in zip(variant.configs, configs, strict=True):
         resolved = resolve(config, ShardClient(store))
         graph = store.manifest.fingerprint

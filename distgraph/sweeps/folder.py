@@ -7,11 +7,9 @@ from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.reporting.report.pages import sweep_report
 from distgraph.sweeps.summary import Standings, Summary
-from distgraph.sweeps.trial import RECORD, remove_bulk
+from distgraph.sweeps.trial import MARK, remove_bulk
 
 SUMMARY, BEST, TRIALS = "sweep.json", "best.yaml", "trials"
-MARK = ".sweep"
-"""In the trials' folder. It tells that these names, and the page, are a sweep's own."""
 
 
 def check_folder(place: Place) -> None:
@@ -47,21 +45,19 @@ class SweepFolder:
             (self.place / BEST).remove()
         return summary
 
-    def thin(self, standings: Standings, finished: list[str]) -> None:
+    def thin(self, standings: Standings) -> None:
         """Only the first trial of a setting that is selected, or may yet be, stays whole."""
         if self._keep == "all":
             return
         hopeful = [row for row in standings.rows if None in row.outcomes]
         selected = [row or standings.systems[name][0] for name, row in standings.selected.items()]
         kept = {row.candidate.trials[0].name for row in hopeful + selected if self._keep != "none"}
-        for name in set(finished) - kept - self._thinned:
+        finished = {
+            trial.name
+            for row in standings.rows
+            for trial, outcome in zip(row.candidate.trials, row.outcomes, strict=True)
+            if outcome and not outcome.error
+        }
+        for name in finished - kept - self._thinned:
             remove_bulk(self.place / TRIALS / name)
             self._thinned.add(name)
-
-    def finished_trials(self) -> list[str]:
-        """Those of earlier versions of the sweep too."""
-        return [
-            t.name
-            for t in (self.place / TRIALS).children()
-            if t.name != MARK and (t / RECORD).exists()
-        ]

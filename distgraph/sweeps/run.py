@@ -1,5 +1,6 @@
 """From a sweep file to its summary: check, run what is missing, select."""
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -20,13 +21,10 @@ SECONDS_BETWEEN_SUMMARIES = 5
 
 def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer) -> Summary:
     """Trials that fail are listed in the summary."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise InputError("A sweep starts its own workers. Run it without torchrun.")
     design = read_design(source, overrides)
     settings = design.settings
-    if "." in (settings.select or "").removeprefix("valid."):
-        raise InputError(
-            f"Config key sweep.select cannot be {settings.select!r}, because only validation may "
-            "select. Name a validation metric, such as macro_f1, auc or loss."
-        )
     check_folder(design.output)
     candidates = check_design(design, observe)
     cluster = candidates[0].config.cluster
@@ -39,7 +37,7 @@ def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer)
     standings = Standings(design, candidates, outcomes)
     folder = SweepFolder(design.output, settings.keep)
     folder.write(standings)
-    finished, written = folder.finished_trials(), time.monotonic()
+    written = time.monotonic()
     observe(Noted(f"Trials: {len(trials)}, of which {len(outcomes)} finished earlier."))
 
     def ended(trial: Trial, outcome: Outcome) -> None:
@@ -50,9 +48,7 @@ def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer)
         result = "finished" if score is None else f"{standings.select} {score:.4f}"
         which = f"{labels[trial.name]}, {describe({'seed': trial.seed} | trial.repeat)}"
         observe(Noted(f"[{len(outcomes)}/{len(trials)}] {which}: {outcome.error or result}"))
-        if not outcome.error:
-            finished.append(trial.name)
-        folder.thin(standings, finished)
+        folder.thin(standings)
         if time.monotonic() - written >= SECONDS_BETWEEN_SUMMARIES:
             folder.write(standings)
             written = time.monotonic()
@@ -61,7 +57,7 @@ def run_sweep(source: ConfigSource, overrides: Sequence[str], observe: Observer)
         run_spread(missing, cluster, ended, observe)
     elif missing:
         run_single(missing, cluster, settings.parallel, ended, observe)
-    folder.thin(standings, finished)
+    folder.thin(standings)
     summary = folder.write(standings)
     draw_if_possible(write_sweep_report, design.output, observe)
     standings.check_metrics()

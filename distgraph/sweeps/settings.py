@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from distgraph.errors import InputError
 from distgraph.settings import Processes, Seed, Settings
 
 Trials = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
@@ -29,3 +30,10 @@ class SweepSettings(Settings, frozen=True, kw_only=True):
     metrics: Annotated[list[str], msgspec.Meta(min_length=1)] | None = None
     parallel: Processes | None = None
     keep: Literal["selected", "all", "none"] = "selected"
+
+    def __post_init__(self) -> None:
+        if "." in (self.select or "").removeprefix("valid."):
+            raise InputError(
+                f"Config key sweep.select cannot be {self.select!r}, because only validation may "
+                "select. Name a validation metric, such as macro_f1, auc or loss."
+            )

@@ -2,12 +2,12 @@
 
 import gc
 import os
+import socket
 import sys
 import time
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -23,6 +23,8 @@ from distgraph.sweeps.design import Raw
 from distgraph.sweeps.space import Values
 
 RECORD = "trial.json"
+MARK = ".sweep"
+"""Beside the trials. It tells that their folder, and the files next to that, are a sweep's."""
 WORTH_COLLECTING = 2.0
 """Seconds. A shorter trial leaves little garbage, and a collection would slow it noticeably."""
 BULK = (MANIFEST, "checkpoints", "embeddings", "predictions", "report.html", WEIGHTS, NODES)
@@ -64,6 +66,7 @@ class Trial:
             sys.path.append(self.directory)
         wall, cpu = time.perf_counter(), _cpu_seconds()
         try:
+            self._check_visible()
             metrics = run(load_config(self.config), observe)
             if metrics.get("stopped") == "deadline":
                 raise RunError("It was cut short by train.deadline, so it cannot be compared yet.")
@@ -84,6 +87,13 @@ class Trial:
             gc.collect()
         return outcome
 
+    def _check_visible(self) -> None:
+        if not (self.place.parent / MARK).exists():
+            raise InputError(
+                f"A trial on {socket.gethostname()} cannot see {self.place.parent}. On several "
+                "machines, set output to a URL such as s3://, or to a folder that they all share."
+            )
+
 
 def remove_bulk(place: Place) -> None:
     for name in BULK:
@@ -94,7 +104,7 @@ def _cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def _located(error: Any) -> str:
+def _located(error: Exception) -> str:
     """With the innermost line outside the installed libraries, which is likely the user's."""
     frames = traceback.extract_tb(error.__traceback__)
     frame = next((f for f in reversed(frames) if "site-packages" not in f.filename), frames[-1])

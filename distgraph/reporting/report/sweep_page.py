@@ -41,7 +41,8 @@ def sweep_page(place: Place, points: int) -> Page:
     summary = msgspec.json.decode((place / "sweep.json").read())
     entries, leaders = setting_entries(summary), ranking(summary)
     shown = [entry for entry in leaders or entries if entry.finished]
-    colours = {name: colour_of(number) for number, name in enumerate(summary["systems"])}
+    best_first = dict.fromkeys(entry.system for entry in [*leaders, *entries])
+    colours = {name: colour_of(number) for number, name in enumerate(best_first)}
     metrics, baselines = summary["metrics"], baseline_entries(summary)
     dots: list[Figure] = [_dots([*shown, *baselines], colours, metric) for metric in metrics]
     trials = sum(len(entry.trials) for entry in entries)
