@@ -333,3 +333,11 @@ def test_a_sweep_resumes_behind_a_url(tmp_path, runs):
     assert sweep(config) == sweep(config)
     assert len(runs) == 2
     assert b"t-SNE" in (Place.at(config["output"]) / "report.html").read()
+
+
+def test_a_trial_cut_short_by_its_deadline_is_finished_later(tmp_path):
+    config = sweep_config(tmp_path, shop_tables(30), seeds=1)
+    with pytest.warns(RuntimeWarning, match="cut short"):
+        assert sweep(config, "train.deadline=2001-01-01T00:00:00Z")["best"] is None
+    assert means(sweep(config), "epochs") == {"mv-hetgnn": [4]}
+    assert len(list(tmp_path.glob("out/trials/mv-*"))) == 1

@@ -58,7 +58,7 @@ def ranking(summary: Summary) -> list[Entry]:
     """Each system's selected setting, the best on validation first."""
     select = summary["select"]
     selected = (entry for entry in setting_entries(summary) if entry.selected)
-    return sorted(selected, key=lambda e: e.mean[select] * (1 if select == "valid.loss" else -1))
+    return sorted(selected, key=lambda e: -merit(select, e.mean[select]))
 
 
 def baseline_entries(summary: Summary) -> list[Entry]:
@@ -130,8 +130,17 @@ def as_shown(metric: str, value: float) -> float:
     return 100 * value if is_fraction(metric) else value
 
 
+def merit(metric: str, value: float) -> float:
+    """Higher is better."""
+    return -value if is_loss(metric) else value
+
+
+def is_loss(metric: str) -> bool:
+    return metric.endswith("loss")
+
+
 def is_fraction(metric: str) -> bool:
-    return metric.split(".")[0] in SECTIONS_OF_FRACTIONS and not metric.endswith("loss")
+    return metric.split(".")[0] in SECTIONS_OF_FRACTIONS and not is_loss(metric)
 
 
 def describe(values: Mapping[str, Any]) -> str:
@@ -149,7 +158,7 @@ def _lead(best: Entry, second: Entry, metric: str) -> str:
         return f"{said}. One run each cannot tell that from chance: raise sweep.seeds."
     if _chance(lead, [(e.sd[metric], e.finished) for e in (best, second)]) < SIGNIFICANCE:
         return f"{said}, which is more than the spread between runs explains."
-    return f"{said}, which is within the spread between runs."
+    return f"{said}, which so few runs cannot tell from chance."
 
 
 def _chance(lead: float, samples: list[tuple[float, int]]) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from distgraph.errors import InputError, suggestion
-from distgraph.reporting.standings import describe
+from distgraph.reporting.standings import describe, merit
 from distgraph.sweeps.checks import Candidate
 from distgraph.sweeps.design import Design
 from distgraph.sweeps.trial import Outcome
@@ -121,9 +121,8 @@ class Standings:
             return None
         if metric is None:
             return None
-        sign = 1 if metric == "valid.loss" else -1
         whole = (row for row in rows if len(row.values(metric)) == len(row.outcomes))
-        return min(whole, key=lambda row: sign * row.mean(metric), default=None)
+        return max(whole, key=lambda row: merit(metric, row.mean(metric)), default=None)
 
 
 def _describe(row: Row) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class Trial:
         try:
             self._check_visible()
             metrics = run(load_config(self.config), observe)
-            if metrics.get("stopped") == "deadline":
+            if metrics["stopped"] == "deadline":
                 raise RunError("It was cut short by train.deadline, so it cannot be compared yet.")
             # Of a trial with several processes, this one's CPU time is only a small part.
             alone = metrics["cluster"] == {"shards": 1, "workers": 1}

@@ -6,7 +6,7 @@ from typing import Any
 
 from distgraph.reporting.report.axes import linear_axis
 from distgraph.reporting.report.figures import Plot, Series, colour_of
-from distgraph.reporting.standings import as_shown
+from distgraph.reporting.standings import as_shown, is_loss
 
 History = Sequence[Mapping[str, Any]]
 MOST_EPOCHS = 400
@@ -31,9 +31,9 @@ def run_curves(metrics: Mapping[str, Any]) -> list[Plot]:
     history, best = metrics["history"], metrics["best_epoch"]
     terms, valid = (dict.fromkeys(k for e in history for k in e[p]) for p in ("terms", "valid"))
     lines = [(f"training: {name}", "terms", name) for name in terms]
-    lines += [("validation", "valid", "loss")] if "loss" in valid else []
+    lines += [(f"validation: {name}", "valid", name) for name in valid if is_loss(name)]
     losses = [curve(name, n, history, part, key) for n, (name, part, key) in enumerate(lines)]
-    names = [name for name in valid if name != "loss"]
+    names = [name for name in valid if not is_loss(name)]
     scores = [curve(name, n, history, "valid", name) for n, name in enumerate(names)]
     plots = [epoch_plot("Loss", losses, best), epoch_plot("Validation, %", scores, best)]
     return [plot for plot in plots if plot.series]

@@ -52,6 +52,8 @@ def run_page(place: Place, points: int) -> Page:
             Section("Where the time went", _time(metrics)),
             Section("Config", [Folded("With every default filled in", [Listing(text)])]),
         ],
+        _findings(metrics),
+        ["Training was cut short by train.deadline."] if metrics["stopped"] == "deadline" else [],
     )
 
 
@@ -74,7 +76,21 @@ def _tiles(metrics: Metrics, headlines: list[str]) -> list[tuple[str, str]]:
             lead = 100 * (metrics["test"][name] - rivals[best])
             tiles.append((f"{lead:+.2f}", f"{name} against the best baseline, {best}"))
     tiles.append((f"{metrics['best_epoch']} of {len(metrics['history'])}", "epoch kept"))
-    return [*tiles, (duration(sum(metrics.get("seconds", {}).values())), "in the timed stages")]
+    return [*tiles, (duration(sum(metrics["seconds"].values())), "in the timed stages")]
+
+
+def _findings(metrics: Metrics) -> list[str]:
+    lines = []
+    if (record := metrics.get("self_training", {})).get("used"):
+        lines.append(
+            f"The model also trained on its own guesses, from epoch {record['from_epoch']}."
+        )
+    if (record := metrics.get("label_propagation", {})).get("used"):
+        lines.append(
+            "Predictions also use the labels of nearby nodes, which took the validation loss from "
+            f"{record['loss_without']:.3f} to {record['loss_with']:.3f}."
+        )
+    return lines
 
 
 def _beside_baselines(metrics: Metrics, model: str, name: str) -> Strips:
@@ -111,7 +127,7 @@ def _table(title: str, rows: Mapping[str, Mapping[str, float]]) -> Table:
 
 
 def _time(metrics: Metrics) -> list[Figure]:
-    stages = sorted(metrics.get("seconds", {}).items(), key=lambda stage: -stage[1])
+    stages = sorted(metrics["seconds"].items(), key=lambda stage: -stage[1])
     total = sum(seconds for _, seconds in stages) or 1
     rows = [Strip(name, f"{duration(s)}, {s / total:.0%}", bar=s) for name, s in stages]
     cluster = metrics["cluster"]

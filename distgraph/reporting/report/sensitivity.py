@@ -5,7 +5,7 @@ from typing import Any
 
 from distgraph.reporting.report.axes import Axis, linear_axis, named_axis, setting_axis
 from distgraph.reporting.report.figures import Plot, Series
-from distgraph.reporting.standings import Entry, as_shown, titled, value_text, with_spread
+from distgraph.reporting.standings import Entry, as_shown, merit, titled, value_text, with_spread
 
 MOST_JOINED = 12
 """More values than this are a search's draws, and are not joined by a line."""
@@ -51,8 +51,7 @@ def _series(
     select: str,
     metric: str,
 ) -> Series:
-    sign = -1 if select == "valid.loss" else 1
-    ranked = sorted(entries, key=lambda entry: sign * entry.mean[select])
+    ranked = sorted(entries, key=lambda entry: merit(select, entry.mean[select]))
     best = dict(sorted({places[value_text(e.values[key])]: e for e in ranked}.items()))
     return Series(
         name,
