@@ -1,13 +1,14 @@
-# Scrapes the workers of the runs named below:
+# Scrapes every run on this machine. compose.yaml mounts the folder in which runs list themselves.
+# Without Compose, link it:
+#   mkdir -p ~/.cache/distgraph/prometheus && ln -s ~/.cache/distgraph/prometheus cluster/targets
 #   prometheus --config.file=cluster/prometheus.yml --web.listen-address=127.0.0.1:9090
+global:
+  scrape_interval: 2s
+  evaluation_interval: 15s
+rule_files:
+  - alerts.yml
 scrape_configs:
   - job_name: distgraph
-    scrape_interval: 2s
     file_sd_configs:
-      # Each worker lists its address in OUTPUT/prometheus while it runs. Only the file name
-      # may hold a wildcard, so add a line for each output.
-      - refresh_interval: 2s
-        files:
-          - ../runs/demo/prometheus/*.json
-          - ../runs/dblp/prometheus/*.json
-          - ../runs/imdb/prometheus/*.json
+      - files: [targets/*.json]
+        refresh_interval: 2s

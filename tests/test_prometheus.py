@@ -1,46 +1,41 @@
-import json
+"""Runs in one process. test_submitted_job.py has Prometheus watch one on Ray."""
+
 import socket
-import subprocess
-from pathlib import Path
-from urllib.parse import quote
-from urllib.request import urlopen
+import time
 
 import pytest
-import yaml
-from graphs import command, config_for, train
-from processes import eventually, free_port, running
+from graphs import config_for, metrics_in, train
+from processes import eventually
+from prometheus_server import prometheus_server
 
 from distgraph.errors import InputError
 
-SHIPPED = Path(__file__).parents[1] / "cluster/prometheus.yml"
 
+def test_a_short_run_is_found_and_its_last_values_are_read(tmp_path, program, monkeypatch):
+    monkeypatch.setenv("DISTGRAPH_CACHE", str(tmp_path / "cache"))
+    name = 'a "short" run\\'
+    config = config_for(tmp_path) | {"output": str(tmp_path / name)}
+    config["monitoring"] = {"linger_seconds": 120}
+    with prometheus_server(tmp_path, tmp_path / "cache", program) as prometheus:
+        start = time.time()
+        train(config, "train.epochs=2")
 
-def test_prometheus_finds_and_scrapes_a_run_with_the_shipped_config(tmp_path, program):
-    config, port = config_for(tmp_path), free_port()
-    (tmp_path / "run.yaml").write_text(yaml.safe_dump(config))
-    (tmp_path / "cluster").mkdir()
-    (tmp_path / "cluster/prometheus.yml").write_text(SHIPPED.read_text())
-    endless = ["train.epochs=1000000", "train.patience=1000000", "monitoring.enabled=true"]
-    server = [program("prometheus"), "--config.file=cluster/prometheus.yml"]
-    server += [f"--web.listen-address=127.0.0.1:{port}", "--storage.tsdb.path=tsdb"]
+        def last(query, label):
+            found = prometheus(query, start, time.time() + 1)
+            return {labels[label]: values[-1] for labels, values in found}
 
-    def query(text):
-        with urlopen(f"http://127.0.0.1:{port}/api/v1/query?query={quote(text)}") as reply:
-            return [series["metric"] for series in json.load(reply)["data"]["result"]]
+        finished = eventually(lambda: last('distgraph_run_state{state="finished"} == 1', "run"), 30)
+        [instance] = last("up", "instance")
+        terms, scores = last("distgraph_loss", "term"), last("distgraph_validation_score", "metric")
+        stages = last("distgraph_stage_seconds_total > 0", "stage")
 
-    with (
-        running(command("train", "run.yaml", "output=runs/demo", *endless), cwd=tmp_path),
-        running(server, cwd=tmp_path),
-    ):
-        assert eventually(lambda: query("rate(distgraph_examples_total[1m]) > 0"))[0]["rank"] == "0"
-        terms = {series["term"] for series in query("distgraph_loss")}
-        assert terms == {"task", "reconstruction", "orthogonality", "total"}
-        stages = {series["stage"] for series in query("distgraph_stage_seconds_total > 0")}
-        assert stages >= {"sample", "forward", "backward", "update", "validate"}
-        [target] = json.loads((tmp_path / "runs/demo/prometheus/0.json").read_text())[0]["targets"]
-        assert target.startswith("127.0.0.1:")
-        page = urlopen(f"http://{target}/metrics").read()
-    subprocess.run([program("promtool"), "check", "metrics"], input=page, check=True)
+    assert finished == {name: 1}
+    assert instance.startswith("127.0.0.1:")
+    assert terms.keys() == {"task", "reconstruction", "orthogonality", "total"}
+    assert terms.pop("total") == pytest.approx(sum(terms.values()))
+    assert scores == pytest.approx(metrics_in(config["output"])["history"][-1]["valid"])
+    assert stages.keys() >= {"sample", "forward", "backward", "update", "validate", "export"}
+    assert list((tmp_path / "cache/prometheus").iterdir()) == []
 
 
 def test_a_port_in_use_is_named(tmp_path):
