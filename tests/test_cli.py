@@ -68,7 +68,7 @@ def test_bad_input_exits_2_with_one_message_and_harms_nothing(tmp_path):
     [
         ("trian.epochs=2", "Did you mean 'train'"),
         ("model.name=mvhetgnn", "Did you mean 'mv-hetgnn'"),
-        ("model.heads=2", "Unknown config key model.heads"),
+        ("model.window=2", "Unknown config key model.window"),
         ("model.width=0", "model.width cannot be '0'"),
         ("model.dropout=1", "model.dropout"),
         ("train.epochs=2.5", "train.epochs"),

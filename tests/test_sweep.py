@@ -337,7 +337,13 @@ def test_a_sweep_resumes_behind_a_url(tmp_path, runs):
 
 def test_a_trial_cut_short_by_its_deadline_is_finished_later(tmp_path):
     config = sweep_config(tmp_path, shop_tables(30), seeds=1)
+    [twin] = sweep(config, f"output={tmp_path}/twin")["systems"]["mv-hetgnn"]["settings"]
+    folder = twin["trials"][0]["folder"]
+    (tmp_path / "out/trials").mkdir(parents=True)
+    (tmp_path / "out/trials" / trial_module.MARK).touch()
+    begun = {key: value for key, value in config.items() if key != "sweep"}
+    train(begun, "train.epochs=1", f"output={tmp_path}/out/{folder}")
     with pytest.warns(RuntimeWarning, match="cut short"):
         assert sweep(config, "train.deadline=2001-01-01T00:00:00Z")["best"] is None
     assert means(sweep(config), "epochs") == {"mv-hetgnn": [4]}
-    assert len(list(tmp_path.glob("out/trials/mv-*"))) == 1
+    assert metrics_in(tmp_path / "out" / folder)["resumed_from_step"] == 1
