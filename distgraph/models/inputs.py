@@ -15,6 +15,8 @@ from distgraph.sampling.stages import Attributes, Derived, Input, Learned
 
 WIDEST_RAW = 4
 """Dense inputs up to this many times the width can be used as they are."""
+INPUT_GAIN = 0.1
+"""A rare feature keeps its random starting weights, which are noise, so they start small."""
 
 
 def input_reads(settings: ModelSettings, needs: Needs, node_type: str) -> tuple[Input, ...]:
