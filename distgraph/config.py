@@ -19,9 +19,9 @@ from distgraph.reporting.exporter import MonitoringSettings
 from distgraph.settings import Location, parse_section, parse_value
 from distgraph.tasks import TASKS
 from distgraph.tasks.base import Task, TaskSettings
-from distgraph.tasks.link_prediction import LinkPrediction
 from distgraph.tasks.links.protocol import LinkSettings
 from distgraph.tasks.skip_gram import SkipGram, SkipGramSettings
+from distgraph.tasks.walked import HEAD_DEFAULTS
 from distgraph.training.settings import TrainSettings
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -154,8 +154,8 @@ def _parse_model_and_task(model: Any, task: Any) -> tuple[ModelSettings, TaskSet
         model = {**kind.model_defaults, **model}
     elif kind is SkipGram:
         task_type, (model, task) = LinkSettings, _walks_to_model(model, task, chosen)
-    elif kind is LinkPrediction:
-        task = {"pair_features": False, **task}
+    else:
+        task = {**HEAD_DEFAULTS.get(task["kind"], {}), **task}
     settings = parse_section(task, task_type, "task")
     return parse_section(model, chosen.settings_type, "model"), settings
 

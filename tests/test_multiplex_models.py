@@ -66,7 +66,9 @@ def test_gatne_attends_over_its_neighbours_means(tmp_path, variant, layers):
     built.runner.watcher = lambda _stage, _nodes, *shown: watched.append(shown)
     stage = model.walked["user"]
     ours = built.run([stage], sorted(seeds)).outputs[stage]
-    assert_same_values_and_gradients(ours, torch.stack(oracle), list(model.parameters()))
+    unread = ("parts.1.", "parts.4.", "parts.5.")  # the items' base, and all of the shops
+    read = [weight for name, weight in model.named_parameters() if not name.startswith(unread)]
+    assert_same_values_and_gradients(ours, torch.stack(oracle), read)
     [(names, reported)] = watched
     assert names == [relation.name for relation in model.relations]
     torch.testing.assert_close(reported, torch.stack(weights))

@@ -97,7 +97,7 @@ def test_walks_keep_to_training_edges_and_only_metapath2vec_types_its_negatives(
 
 def test_herec_keeps_one_type_and_a_table_for_each_metapath(tmp_path):
     config = link_config(tmp_path, market_tables(), "herec", "skip-gram")
-    config["model"]["metapaths"] = ["item-user-item", "item-shop-item"]
+    config["model"]["metapaths"] = ["item-user-item", "item-shop-item", "shop-item-shop"]
     task = task_of(config, "task.target=in", "model.walk_steps=3")
     windows, centres, contexts = walks_of(task)
     edges, seen = training_edges(task.client), Counter()

@@ -79,7 +79,9 @@ def varied(folder, model):
     config = config_for(folder, shop_tables(60), model, kind)
     config["model"] |= {"walk_steps": 5, **own}
     config["task"] |= task | ({} if kind == "node-classification" else {"target": "buys"})
-    return config | {"train": {"epochs": 4, "batch_size": 43, "fanout": 3}}
+    # A batch of one walk leaves a worker with nothing.
+    size = 1 if model in ("deepwalk", "gatne") else 43
+    return config | {"train": {"epochs": 4, "batch_size": size, "steps_per_epoch": 3, "fanout": 3}}
 
 
 @pytest.fixture(scope="module")

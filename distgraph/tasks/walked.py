@@ -24,6 +24,12 @@ from distgraph.tasks.walk_pairs import SAMPLED_PAIRS, WalkPairs
 
 PAIRS = 131_072
 """About the pairs in a batch of the default size, unless neighbours are sampled for each node."""
+HEAD_DEFAULTS: dict[str, dict[str, Any]] = {
+    # The embeddings have seen every training edge, so that scorer would trust them too much.
+    "link-prediction": {"pair_features": False},
+    # The head grows too sure of itself while the embeddings are still improving.
+    "node-classification": {"select": "calibrated_loss"},
+}
 
 
 class Walked(Task):
