@@ -17,8 +17,9 @@ from distgraph.threads import set_threads
 if TYPE_CHECKING:
     from distgraph.config import ConfigSource
     from distgraph.sampling.graph import Graph
+    from distgraph.serving.run import Run
 
-__all__ = ["InputError", "RunError", "build", "open_graph", "set_threads", "sweep", "train"]
+__all__ = ["InputError", "RunError", "build", "load", "open_graph", "set_threads", "sweep", "train"]
 
 
 def train(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[str, Any]:
@@ -57,6 +58,16 @@ def sweep(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[
     for failure in summary["failures"]:
         warnings.warn(failure, RuntimeWarning, stacklevel=2)
     return summary
+
+
+def load(run: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Run:
+    """Open a finished run: its `output`, or the current version in its `publish.to`.
+
+    `store` is where its graph is, if no longer where it was.
+    """
+    from distgraph.serving.run import Run
+
+    return Run(run, store)
 
 
 def build(

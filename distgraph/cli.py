@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from distgraph.errors import InputError, RunError
+from distgraph.errors import InputError, RunError, WithheldError
 
 if TYPE_CHECKING:
     from distgraph.config import Config
@@ -68,6 +68,18 @@ def report(
 
     for file in redraw(Place.at(output), points):
         print(file)
+
+
+@app.command()
+def rollback(
+    folder: Annotated[str, typer.Argument(help="The publish.to of the runs.")],
+    version: Annotated[str | None, typer.Argument(help="By default the one before.")] = None,
+) -> None:
+    """Make an earlier published version the current one."""
+    from distgraph.files import Place
+    from distgraph.publishing.versions import roll_back
+
+    print(f"The current version is now {roll_back(Place.at(folder), version)}.")
 
 
 @app.command()
@@ -191,4 +203,4 @@ def main() -> None:
             raise
         print(f"Error: {error}", file=sys.stderr)
         refused = isinstance(error, InputError | PermissionError | NotADirectoryError)
-        sys.exit(2 if refused else 1)
+        sys.exit(2 if refused else 3 if isinstance(error, WithheldError) else 1)

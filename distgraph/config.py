@@ -15,6 +15,7 @@ from distgraph.files import Place
 from distgraph.models import MODELS, find_model
 from distgraph.models.base import ModelSettings
 from distgraph.models.walking import WalkModel
+from distgraph.publishing.settings import PublishSettings
 from distgraph.reporting.exporter import MonitoringSettings
 from distgraph.settings import Location, parse_section, parse_value
 from distgraph.tasks import TASKS
@@ -41,6 +42,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     train: TrainSettings
     cluster: ClusterSettings
     monitoring: MonitoringSettings
+    publish: PublishSettings
     output: str
 
 
@@ -63,17 +65,20 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if not graph.tables and not graph.store:
         raise InputError("The config names no graph. Set graph.tables, or graph.store if built.")
     model, task = _parse_model_and_task(raw["model"], raw["task"])
+    train = parse_section(_optional(raw, "train"), TrainSettings, "train")
+    publish = parse_section(_optional(raw, "publish"), PublishSettings, "publish")
     return Config(
         graph=msgspec.structs.replace(
             graph,
-            tables=graph.tables and str(Place.at(graph.tables)),
+            tables=_absolute(graph.tables),
             store=str(Place.at(graph.store) if graph.store else output / "graph"),
         ),
         model=model,
         task=task,
-        train=parse_section(_optional(raw, "train"), TrainSettings, "train"),
+        train=msgspec.structs.replace(train, warm_start=_absolute(train.warm_start)),
         cluster=parse_section(_optional(raw, "cluster"), ClusterSettings, "cluster"),
         monitoring=parse_section(_optional(raw, "monitoring"), MonitoringSettings, "monitoring"),
+        publish=msgspec.structs.replace(publish, to=_absolute(publish.to)),
         output=str(output),
     )
 
@@ -140,6 +145,10 @@ def apply_override(raw: dict[str, Any], override: str) -> None:
         raise InputError(
             f"The value in {override!r} is not valid YAML. Check its brackets."
         ) from None
+
+
+def _absolute(location: str | None) -> str | None:
+    return location and str(Place.at(location))
 
 
 def _optional(raw: Mapping[str, Any], key: str) -> object:

@@ -16,6 +16,10 @@ class LostError(RunError):
     """A process failed or was lost, and starting it again may help."""
 
 
+class WithheldError(RunError):
+    """The run finished, and its results did not pass the quality gate."""
+
+
 def suggestion(given: str, known: Iterable[str]) -> str:
     """A sentence that points from a name that does not exist to those that do."""
     names = sorted(known)

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import torch
 
 from distgraph.allocator import keep_freed_memory, peak_memory, resident_memory
 from distgraph.assembly import assemble
-from distgraph.config import Config, dump_config
+from distgraph.config import Config
 from distgraph.inference.attention import AttentionWatcher
 from distgraph.inference.derived import derive, derived_reads
 from distgraph.inference.evidence import keep_evidence
 from distgraph.inference.export import embedding_tables, part_files
 from distgraph.inference.layerwise import LayerWise
+from distgraph.inference.saved_model import save_rows, save_weights
 from distgraph.models.base import Model
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
@@ -23,7 +23,7 @@ from distgraph.nn.runner import Runner
 from distgraph.output import Output
 from distgraph.reporting.events import Began, Noted, Observer
 from distgraph.reporting.monitor import Monitor, Readings
-from distgraph.reporting.report.pages import draw_if_possible, write_run_report
+from distgraph.results import publish
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
 from distgraph.stopping import Pause
@@ -38,8 +38,8 @@ from distgraph.training.learner import Learner
 from distgraph.training.loop import Limits, Loop
 from distgraph.training.settings import Schedule
 from distgraph.training.state import State
+from distgraph.warm_start import WarmStart
 
-EXPORT_FORMAT = 1
 Metrics = dict[str, Any]
 
 
@@ -50,6 +50,7 @@ class Job:
     store: Store
     output: Output
     identity: checkpoints.Identity
+    warm_start: WarmStart | None = None
     deadline: float | None = None
 
 
@@ -97,8 +98,11 @@ def work(
     with monitor.timing("infer"):
         runner.watcher = watcher = AttentionWatcher(job.store)
         embeddings = _embed(model, task, runner, schedule)
-        task.refine(embeddings)
     with job.output.staging_results():
+        with monitor.timing("export"):
+            save_rows(runner, job.store, job.output.staging)  # before refining: they may be these
+        with monitor.timing("infer"):
+            task.refine(embeddings)
         with monitor.timing("export"):
             _export(job, model, embeddings, group)
             keep_evidence(watcher, embeddings, task, job.output.staging)
@@ -111,7 +115,9 @@ def work(
         peaks = group.gather(peak_memory())  # also tells that every worker's files are staged
         if group.rank == 0:
             metrics["peak_memory"] = {"workers": peaks, "shards": shard_memory()}
-            _publish(job, metrics, observe)
+            save_weights(model, task, job.output.staging)
+            origin = job.warm_start.manifest.version if job.warm_start else None
+            publish(job.output, job.config, job.store, metrics, task.scoring(), origin, observe)
     return metrics
 
 
@@ -133,6 +139,9 @@ def _train(job: Job, learner: Learner, controls: Controls) -> Metrics:
     resumed = state.position.step
     if resumed:
         observe(Noted(f"Resuming from step {resumed}."))
+    elif job.warm_start:
+        parts = learner.objective.model, learner.task, learner.objective.runner
+        observe(Noted(job.warm_start.apply(*parts, job.store)))
     if not learner.task.valid_size:
         observe(Noted("There is no validation data, so the last epoch's model is kept."))
     observe(Began("Training"))
@@ -171,22 +180,3 @@ def _export(job: Job, model: Model, embeddings: dict[str, NodeRows], group: Grou
         for node_type, rows in embeddings.items():
             for table in embedding_tables(rows, job.store.ids(node_type), relations):
                 append(node_type, table)
-
-
-def _publish(job: Job, metrics: Metrics, observe: Observer) -> None:
-    staging = job.output.staging
-    (staging / "config.yaml").write(dump_config(job.config).encode())
-    (staging / "metrics.json").write(_json(metrics))
-    if job.config.monitoring.report:
-        draw_if_possible(write_run_report, staging, observe)
-    sizes = staging.fs.find(staging.path, detail=True)
-    manifest = {
-        "format": EXPORT_FORMAT,
-        "graph": job.store.manifest.fingerprint,
-        "files": {path.removeprefix(f"{staging.path}/"): i["size"] for path, i in sizes.items()},
-    }
-    job.output.publish(_json(manifest))
-
-
-def _json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

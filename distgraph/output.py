@@ -15,6 +15,7 @@ from distgraph.store.transfer import pinned, storage_errors
 RESULTS = (
     "embeddings",
     "predictions",
+    "model",
     "attention",
     "sample.parquet",
     "report.html",
@@ -24,6 +25,7 @@ RESULTS = (
 MANIFEST = "manifest.json"
 ATTEMPTS = "attempts"
 LAST_METRICS = "metrics.prom"
+WITHHELD = "withheld"
 WATCH_SECONDS = 1.0
 
 
@@ -42,7 +44,7 @@ class Output:
         names = {child.name for child in place.children()}
         if "sweep.json" in names:
             names.discard("report.html")  # the sweep's page can be drawn again, as sweep.html
-        clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, "checkpoints"}
+        clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, WITHHELD, "checkpoints"}
         if clashes and not _attempts(place):
             raise InputError(
                 f"Config key output is {place}, which holds a {min(clashes)} that no run wrote and "
@@ -120,13 +122,20 @@ class Output:
         # Staged too, so that a full disk is met before anything is removed.
         (self.staging / MANIFEST).write(manifest)
         self.check_ownership()
-        for name in (MANIFEST, *reversed(RESULTS)):
+        for name in (WITHHELD, MANIFEST, *reversed(RESULTS)):
             (self.place / name).remove()
         for name in (*RESULTS, MANIFEST):
             self.check_ownership()
             if (self.staging / name).exists():
                 (self.staging / name).move_to(self.place / name)
         self._clear_staging(self.attempt)
+
+    def withhold(self) -> Place:
+        """Keep the staged results where they can be looked at, but not mistaken for published."""
+        self.check_ownership()
+        (self.place / WITHHELD).remove()
+        self.staging.move_to(self.place / WITHHELD)
+        return self.place / WITHHELD
 
     def _advance(self, note: bytes) -> bool:
         """Take the next attempt's number, unless another run has."""

@@ -18,6 +18,7 @@ from distgraph.inference.derived import check_derivable, derived_reads
 from distgraph.job import Job, Metrics, work
 from distgraph.nn.group import Group
 from distgraph.output import Output
+from distgraph.publishing.versions import current_version
 from distgraph.reporting.events import Began, Noted, Observer, ignore, stages_to
 from distgraph.sampling.client import ShardClient
 from distgraph.store.crew import Executor
@@ -25,6 +26,7 @@ from distgraph.store.manifest import Manifest
 from distgraph.store.reader import Store
 from distgraph.training import checkpoints
 from distgraph.training.settings import MAY_CHANGE_ON_RESUME, TrainSettings, make_schedule
+from distgraph.warm_start import WarmStart
 
 
 def run(config: Config, observe: Observer) -> Metrics:
@@ -74,17 +76,20 @@ def prepare(
         if earlier and earlier["graph"] != manifest.fingerprint:
             raise _cannot_resume(place, "its graph differs from this one")
 
+    warm_start = WarmStart.of(config, observe)
+    if config.publish.to:
+        current_version(Place.at(config.publish.to))  # a wrong address fails now
     with builders or nullcontext() as executor:
         store = open_store(config, observe, check_graph, executor)
     check_graph(store.manifest)
     for note in store.manifest.notes:
         observe(Noted(note))
-    config = resolve(config, serve(store))
+    config = resolve(config, serve(store), warm_start)
     identity = _identity(config, store)
     for key, value in (earlier or {}).items():
         if identity.get(key) != value:
             raise _cannot_resume(place, f"its {key} is {value!r}, not {identity.get(key)!r}")
-    return Job(config, store, Output.claim(place), identity)
+    return Job(config, store, Output.claim(place), identity, warm_start)
 
 
 def open_store(
@@ -111,18 +116,21 @@ def open_store(
     return store
 
 
-def resolve(config: Config, client: ShardClient) -> Config:
+def resolve(config: Config, client: ShardClient, warm_start: WarmStart | None = None) -> Config:
     """The config with every choice that it leaves to graph, model and task filled in."""
     model, task = assemble(config, client, Group())
     check_derivable(derived_reads(model.training_stages()), task.client)
     schedule = make_schedule(config.train, model, task)
-    return msgspec.structs.replace(
+    config = msgspec.structs.replace(
         config,
         model=model.settings,
         task=task.settings,
         train=TrainSettings(**msgspec.structs.asdict(schedule)),
         cluster=msgspec.structs.replace(config.cluster, shards=len(client.shards)),
     )
+    if warm_start:
+        warm_start.check(config, model, task)
+    return config
 
 
 def _identity(config: Config, store: Store) -> checkpoints.Identity:

@@ -13,11 +13,12 @@ from distgraph.nn.rows import NodeRows, owned_nodes
 from distgraph.nn.runner import Runner
 from distgraph.nn.table import random_rows
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.keys import derive_key
+from distgraph.sampling.keys import derive_key, hash_ids
 from distgraph.sampling.motifs import MOTIFS, count_motifs
 from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.stages import Along, Derived, Own, Stage, needed_stages
 from distgraph.schema.graph import Step
+from distgraph.store.buffers import to_arrow
 
 SMOOTHINGS = 15
 MOST_MOTIF_EDGES = 100_000_000
@@ -71,7 +72,9 @@ def _structural(client: ShardClient, runner: Runner, width: int, seed: int) -> d
     """
     group, kinds = runner.group, client.schema.node_types
     owned = {kind: owned_nodes(client.count(kind), group) for kind in kinds}
-    rows = {k: random_rows(owned[k], width, 1, derive_key(seed, "structural", k)) for k in kinds}
+    # Keyed by id, so that a graph that has changed a little gets nearly the same axes.
+    hashes = {kind: hash_ids(client.store.ids(kind).take(to_arrow(owned[kind]))) for kind in kinds}
+    rows = {k: random_rows(hashes[k], width, 1, derive_key(seed, "structural", k)) for k in kinds}
 
     def current(kind: str, context: Context) -> torch.Tensor:
         return torch.from_numpy(rows[kind][context.nodes // group.size])

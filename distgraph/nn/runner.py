@@ -1,6 +1,6 @@
 """Run a model's stages on a sampled plan."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,13 +68,14 @@ class Runner:
     """Holds this worker's part of the stages' tables."""
 
     def __init__(
-        self, stages: Iterable[Stage], store: Store, group: Group, device: torch.device, seed: int
+        self, stages: Sequence[Stage], store: Store, group: Group, device: torch.device, seed: int
     ) -> None:
         self.group, self.device = group, device
         self.watcher: Watcher | None = None
         """Sees the attention weights of passes outside training."""
         self.derived: dict[Derived, Mapping[str, NodeRows]] = {}
         """Filled in by the caller, for every such read."""
+        self.table_types = {stage.name: stage.node_type for stage in needed_stages(stages)}
         self.tables = {
             stage.name: Table(
                 store.node_info(stage.node_type).count,

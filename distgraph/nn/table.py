@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from distgraph.arrays import Floats, Nodes
+from distgraph.arrays import Array, Floats, Nodes
 from distgraph.jit import float_kernel, kernel, prefetch_row
 from distgraph.nn.adam import BETAS, EPSILON
 from distgraph.nn.group import Group
@@ -38,7 +38,7 @@ class Table:
         )
 
 
-def random_rows(nodes: Nodes, width: int, spread: float, key: int) -> Floats:
+def random_rows(nodes: Array, width: int, spread: float, key: int) -> Floats:
     """Uniform with standard deviation `spread`, and the same for a node on any worker."""
     rows = large_zeros((len(nodes), width))
     _initialise(rows, nodes, spread * math.sqrt(3), key)

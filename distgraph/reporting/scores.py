@@ -35,3 +35,7 @@ def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _leaves(value, f"{prefix}{name}.")
         elif isinstance(value, int | float) and value == value:  # NaN is not JSON
             yield f"{prefix}{name}", float(value)
+
+
+def lower_is_better(name: str) -> bool:
+    return name.rpartition(".")[2] in ("loss", "rmse", "mae")

@@ -4,18 +4,28 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distgraph.arrays import Array, Nodes
 from distgraph.errors import InputError
 from distgraph.jit import kernel
-from distgraph.store.buffers import text_bytes, to_numpy
+from distgraph.store.buffers import text_bytes, to_arrow, to_numpy
 
 
 def find_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
     """Where each id is in the ascending `known`. As in tables, 7 is "7" and not "007"."""
     given = _as_arrow(ids, node_type)
-    if not len(given):
-        return np.empty(0, np.int32)
+    nodes = locate_ids(known, given, node_type)
+    if (nodes < 0).any():
+        raise InputError(f"No {node_type!r} node has the id {given[nodes.argmin()].as_py()!r}.")
+    return nodes
+
+
+def locate_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
+    """As `find_ids`, with -1 for an id that is not there."""
+    given = _as_arrow(ids, node_type)
+    if not len(given) or not len(known):
+        return np.full(len(given), -1, np.int32)
     if known.type == given.type == pa.int64():
         places = np.searchsorted(to_numpy(known), to_numpy(given))
     elif known.type == pa.int64():
@@ -25,20 +35,17 @@ def find_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
         given = given.cast(pa.large_string())
         places = _search_texts(*text_bytes(known), *text_bytes(given))
     places = places.clip(max=len(known) - 1)
-    found = known.take(places).cast(given.type) if len(known) else pa.nulls(len(given))
-    if not found.equals(given):
-        missing = next(
-            b for a, b in zip(found.to_pylist(), given.to_pylist(), strict=True) if a != b
-        )
-        raise InputError(f"No {node_type!r} node has the id {missing!r}.")
-    return places.astype(np.int32)
+    same = pc.equal(known.take(to_arrow(places)).cast(given.type), given)
+    return np.where(to_numpy(same), places, -1).astype(np.int32)
 
 
 def _as_arrow(ids: Any, node_type: str) -> pa.Array:
     try:
         if isinstance(ids, str | int | np.integer):
             ids = [ids]
-        given = pa.array(np.asarray(ids) if hasattr(ids, "__array__") else ids)
+        given = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+        if not isinstance(given, pa.Array):
+            given = pa.array(np.asarray(ids) if hasattr(ids, "__array__") else ids)
         given = given.cast(pa.int64() if pa.types.is_integer(given.type) else pa.large_string())
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(f"Ids of {node_type!r} must be integers or text: {error}") from None

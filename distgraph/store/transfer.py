@@ -59,6 +59,15 @@ def deliver(path: Path, target: Place) -> None:
     path.unlink()
 
 
+def copy(source: Place, target: Place) -> None:
+    if source.fs is target.fs:  # an object store then copies within itself
+        target.fs.makedirs(target.parent.path, exist_ok=True)
+        source.fs.cp_file(source.path, target.path)
+        return
+    with target.open_for_writing() as file:
+        download(source, file)
+
+
 def download(place: Place, target: BinaryIO) -> FileInfo:
     """Returns the size and checksum of what arrived."""
 

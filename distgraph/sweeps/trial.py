@@ -27,7 +27,16 @@ MARK = ".sweep"
 """Beside the trials. It tells that their folder, and the files next to that, are a sweep's."""
 WORTH_COLLECTING = 2.0
 """Seconds. A shorter trial leaves little garbage, and a collection would slow it noticeably."""
-BULK = (MANIFEST, "checkpoints", "embeddings", "predictions", "report.html", WEIGHTS, NODES)
+BULK = (
+    MANIFEST,
+    "checkpoints",
+    "embeddings",
+    "predictions",
+    "model",
+    "report.html",
+    WEIGHTS,
+    NODES,
+)
 """What a finished trial can do without. The manifest goes first, as it vouches for the rest."""
 
 

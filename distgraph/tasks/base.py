@@ -143,6 +143,10 @@ class Task(nn.Module):
         values, when a run resumes within the epoch. Collective."""
         return False
 
+    def scoring(self) -> dict[str, Any] | None:
+        """For the manifest: how to rank pairs from the exported embeddings alone."""
+        return None
+
     def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
         """Improve the final embeddings in place, before they are exported. Collective."""
 

@@ -105,6 +105,9 @@ class Walked(Task):
     def begin_epoch(self, epoch: Epoch) -> bool:
         return self.head.begin_epoch(epoch)
 
+    def scoring(self) -> dict[str, Any] | None:
+        return self.head.scoring()
+
     def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
         self.head.refine(embeddings)
 

@@ -18,7 +18,7 @@ from distgraph.sampling.stages import (
     needed_stages,
 )
 from distgraph.schema.graph import Metapath
-from distgraph.settings import Count, Positive, Seed, Settings, Weight
+from distgraph.settings import Count, Location, Positive, Seed, Settings, Weight
 from distgraph.store.reader import Store
 from distgraph.tasks.base import Task
 
@@ -41,6 +41,7 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     halve_every: Count | None = None
     weight_decay: Weight | None = None
     seed: Seed = 0
+    warm_start: Location | None = None
     checkpoint_seconds: Weight = 60.0
     deadline: Any = None
     """Text, unless YAML has already read it as a time."""
@@ -74,6 +75,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     halve_every: int | None
     weight_decay: float
     seed: int
+    warm_start: str | None
     checkpoint_seconds: float
     deadline: Any
 
@@ -105,6 +107,7 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
         halve_every=given.halve_every,
         weight_decay=task.prior / examples if given.weight_decay is None else given.weight_decay,
         seed=given.seed,
+        warm_start=given.warm_start,
         checkpoint_seconds=given.checkpoint_seconds,
         deadline=given.deadline,
     )

@@ -126,6 +126,15 @@ class LinkTask(Task):
         plain = average(pair_metrics(exists > 0, logits) for exists, logits, _ in joined)["auc"]
         return final | {"plain_auc": plain}, -final["auc"] - WEIGHT_OF_PLAIN * plain
 
+    def scoring(self) -> dict[str, Any]:
+        plain = self.scorer.plain
+        scoring: dict[str, Any] = {"name": self.scorer.name, "similarity": plain.similarity}
+        if plain.diagonal is not None:
+            scoring["diagonal"] = dict(
+                zip(map(str, self.targets), plain.diagonal.tolist(), strict=True)
+            )
+        return scoring
+
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
         judges = Judges(self.final_client, embeddings, self.scorer)
         return Evaluation(self.settings, self.client, judges).run(self.targets, predict)

@@ -1,0 +1,1 @@
+"""What leaves a run: its saved model and manifest, the quality gate, and published versions."""
