@@ -19,7 +19,10 @@ def kernel(function: Kernel) -> Kernel:
 def float_kernel(function: Kernel) -> Kernel:
     """A kernel whose sums may be reordered to vectorise. NaN and infinity keep their meaning."""
     flags = {"reassoc", "contract", "arcp", "nsz"}
-    return numba.njit(function, nogil=True, cache=True, error_model="numpy", fastmath=flags)
+    # Inlined into any kernel that calls it: a call passes each array as a handful of words.
+    return numba.njit(
+        function, nogil=True, cache=True, error_model="numpy", fastmath=flags, forceinline=True
+    )
 
 
 def _prefetch(_context: Any, array: Any, index: Any) -> Any:
