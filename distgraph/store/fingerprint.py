@@ -51,7 +51,8 @@ def row_digest(keys: Array, columns: Columns) -> int:
     """Of rows with distinct keys. Digests of batches are added up, in any order, modulo 2**64."""
     keys, total = read_only(keys.astype(np.int64, copy=False)), 0
     for name, values in columns.items():
-        words = values.view(np.uint32) if values.itemsize == 4 else values.astype(np.uint32)
+        by_bits = values.itemsize == 4 or values.dtype == np.float64
+        words = values.view(np.uint32) if by_bits else values.astype(np.uint32)
         matrix = read_only(np.ascontiguousarray(words).reshape(len(keys), -1))
         total += _sum_of_hashes(keys, matrix, zlib.crc32(name.encode()))
     return total % 2**64

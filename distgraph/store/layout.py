@@ -33,6 +33,22 @@ def held_out(relation: int) -> str:
     return f"edges/{relation}/held-out.arrow"
 
 
+def labelled_edges(relation: int) -> str:
+    """All edges in table order, where the table has `label`: `src`, `dst` (int32), `label`
+    (float64: a number, a position in `edge_classes`, or NaN), and any `split` and `time`."""
+    return f"edges/{relation}/labels.arrow"
+
+
+def edge_classes(relation: int) -> str:
+    """`class`, ascending, where the labels are not numbers."""
+    return f"edges/{relation}/classes.arrow"
+
+
+def time_span(tables: str, number: int) -> str:
+    """One row, for `nodes` or `edges` with a `time`: `first`, `last` (float64) and `dated`."""
+    return f"{tables}/{number}/time-span.arrow"
+
+
 def features(shard: int, kind: int) -> str:
     """A folder. Dense: ENTRIES has `value` (float32), row after row.
 
@@ -45,7 +61,7 @@ def adjacency(shard: int, relation: int, reverse: bool) -> str:
     """A folder: OFFSETS, and ENTRIES ordered in each row by `neighbour`, then `edge`.
 
     `neighbour` (int32) is a node index; `edge` (int64) is the edge's row in its table, shared
-    with its reverse. `split` (int8) and `weight` (float32) follow where the table has them.
+    with its reverse. `split` (int8), `weight` (float32) and `time` (float64) follow, if any.
     """
     return f"shards/{shard}/edges/{relation}/{'reverse' if reverse else 'forward'}"
 

@@ -14,6 +14,7 @@ from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.hiding import Hidden, Newcomers
+from distgraph.sampling.keys import shuffled
 from distgraph.sampling.stages import InputKind, Stage
 from distgraph.schema.graph import Relation
 from distgraph.settings import Seed, Settings
@@ -94,6 +95,8 @@ class Task(nn.Module):
     """Whether the same examples always make the same batch, whatever the key."""
 
     train_size: int
+    embed_from: Callable[[ShardClient], Mapping[str, NodeRows]]
+    """For `evaluate`: all nodes' embeddings from another graph than the final one. Collective."""
 
     def __init__(self, settings: Any, client: ShardClient, group: Group) -> None:
         super().__init__()
@@ -123,6 +126,11 @@ class Task(nn.Module):
     def batch_size(self, given: int | None, *, whole: bool) -> int:
         """The user's, or the default for a graph that trains whole or sampled."""
         raise NotImplementedError
+
+    def pick(self, key: int, number: int, size: int) -> Array:
+        """The examples, ascending, of one batch in the epoch whose order has this key."""
+        start, total = number * size, self.train_size
+        return np.sort(shuffled(key, start, min(start + size, total), total))
 
     def train_batch(self, examples: Array, key: int) -> Batch:
         """This worker's share of `examples`, which index the training set. Not collective."""

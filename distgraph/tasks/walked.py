@@ -8,13 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from distgraph.arrays import Array
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.keys import derive_key, shuffled
+from distgraph.sampling.keys import derive_key
 from distgraph.sampling.routes import Corpus
 from distgraph.sampling.stages import Along, Stage, needed_stages
 from distgraph.schema.graph import Relation
@@ -115,7 +114,5 @@ class Walked(Task):
         return self.head.evaluate(embeddings, predict)
 
     def _head_batch(self, key: int) -> Batch:
-        total = self.head.train_size
-        size = min(total, self.head.batch_size(None, whole=False))
-        examples = shuffled(derive_key(key, "head"), 0, size, total)
-        return self.head.train_batch(np.sort(examples), key)
+        size = self.head.batch_size(None, whole=False)
+        return self.head.train_batch(self.head.pick(derive_key(key, "head"), 0, size), key)

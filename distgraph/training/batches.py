@@ -8,7 +8,7 @@ import numpy as np
 from distgraph.arrays import Array, chunks
 from distgraph.models.base import Model
 from distgraph.nn.runner import Inputs
-from distgraph.sampling.keys import derive_key, shuffled
+from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import plan_batch
 from distgraph.sampling.shard import LocalShard
 from distgraph.tasks.base import Batch, Task
@@ -66,13 +66,12 @@ class Batches:
         return WHOLE_ROWS if self._small else max(self._schedule.batch_size, SMALLEST_VALID_BATCH)
 
     def train_batch(self, step: int) -> Prepared:
-        seed, size, total = self._schedule.seed, self._schedule.batch_size, self._task.train_size
-        epoch, start = step // self.per_epoch, step % self.per_epoch * size
-        examples = shuffled(
-            derive_key(seed, epoch, "order"), start, min(start + size, total), total
+        seed, (epoch, number) = self._schedule.seed, divmod(step, self.per_epoch)
+        examples = self._task.pick(
+            derive_key(seed, epoch, "order"), number, self._schedule.batch_size
         )
         key = derive_key(seed, step, "batch")
-        return self._prepare(self._task.train_batch(np.sort(examples), key), key, training=True)
+        return self._prepare(self._task.train_batch(examples, key), key, training=True)
 
     def _valid_batch(self, examples: Array) -> Prepared:
         return self.for_inference(self._task.valid_batch(examples))
