@@ -5,7 +5,7 @@ from typing import Any
 
 from distgraph.errors import suggestion
 from distgraph.publishing.settings import PublishSettings
-from distgraph.reporting.scores import flat_scores, lower_is_better
+from distgraph.reporting.scores import flat_scores, is_loss
 
 Metrics = Mapping[str, Any]
 
@@ -18,7 +18,7 @@ def objection(settings: PublishSettings, metrics: Metrics, earlier: Metrics | No
     scores = flat_scores(metrics)
     if name not in scores:
         return f"this run has no figure {name!r} for publish.metric. {suggestion(name, scores)}"
-    value, sign = scores[name], -1 if lower_is_better(name) else 1
+    value, sign = scores[name], -1 if is_loss(name) else 1
     if settings.worst is not None and not sign * value >= sign * settings.worst:
         return f"{name} is {value:.6g}, which is worse than publish.worst, {settings.worst:g}."
     allowed = settings.max_drop

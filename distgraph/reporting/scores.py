@@ -37,5 +37,6 @@ def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{name}", float(value)
 
 
-def lower_is_better(name: str) -> bool:
-    return name.rpartition(".")[2] in ("loss", "rmse", "mae")
+def is_loss(metric: str) -> bool:
+    """Whether lower is better."""
+    return metric.endswith(("loss", "rmse", "mae"))

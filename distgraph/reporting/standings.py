@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from distgraph.reporting.scores import is_loss
+
 Summary = Mapping[str, Any]
 SIGNIFICANCE = 0.05
 SECTIONS_OF_FRACTIONS = ("valid", "test", "svm", "warm", "cold", "plain", "baselines")
@@ -133,10 +135,6 @@ def as_shown(metric: str, value: float) -> float:
 def merit(metric: str, value: float) -> float:
     """Higher is better."""
     return -value if is_loss(metric) else value
-
-
-def is_loss(metric: str) -> bool:
-    return metric.endswith("loss")
 
 
 def is_fraction(metric: str) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 from distgraph.reporting.report.axes import linear_axis
 from distgraph.reporting.report.figures import Plot, Series, colour_of
-from distgraph.reporting.standings import as_shown, is_loss
+from distgraph.reporting.scores import is_loss
+from distgraph.reporting.standings import as_shown
 
 History = Sequence[Mapping[str, Any]]
 MOST_EPOCHS = 400
