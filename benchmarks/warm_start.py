@@ -3,7 +3,7 @@
     python benchmarks/warm_start.py CONFIG [KEY=VALUE ...] [--seeds 3] [--metric plain_auc]
 
 The config's tables, which must be Parquet files, are divided by hashes. Yesterday and today each
-lack their own 2.5% of the nodes and 2.5% of the remaining edges, so that at least 5% of both differ.
+lack their own 2.5% of the nodes and 2.5% of the remaining edges, so that 5% or more differ.
 """
 
 import argparse
