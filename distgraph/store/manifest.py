@@ -42,6 +42,14 @@ class FileInfo(msgspec.Struct, frozen=True):
     crc32: int
 
 
+class InputFile(msgspec.Struct, frozen=True):
+    name: str
+    """From the folder of tables, if the file is in it."""
+    size: int
+    checksum: str
+    """`sha256:...` or, for a large input in an object store, its version, such as `etag:...`."""
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     build: str
@@ -60,6 +68,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     """What the build dropped, filled in or found odd, in words for the user."""
     files: dict[str, FileInfo]
+    inputs: list[InputFile] = []
+    sampled: bool = False
+    """Whether `graph.sample` left nodes out."""
 
     @property
     def schema(self) -> Schema:
