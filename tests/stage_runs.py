@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from graphs import shop_tables
 
 from distgraph.assembly import assemble
 from distgraph.config import load_config
@@ -14,6 +15,18 @@ from distgraph.reporting.events import ignore
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.planner import plan_batch
+
+BASELINES = ["gcn", "gat", "hgt", "magnn", "r-gcn"]
+
+
+def awkward_tables():
+    """The last item has no edge at all, and one purchase is repeated."""
+    tables = shop_tables(24)
+    item, buys = tables["nodes/item.parquet"], tables["edges/user__buys__item.parquet"]
+    extra = {"id": "lonely", "label": "ant", "split": "train", "features": np.ones(5)}
+    tables["nodes/item.parquet"] = {name: [*item[name], extra[name]] for name in item}
+    tables["edges/user__buys__item.parquet"] = {name: [*c, c[0]] for name, c in buys.items()}
+    return tables
 
 
 def assembled(config, *overrides):
@@ -28,14 +41,14 @@ def assembled(config, *overrides):
     for table in runner.tables.values():
         table.weights *= 100
 
-    def run(stages, seeds, fanout=ALL, key=None):
+    def run(stages, seeds, fanout=ALL, key=None, draw=0):
         seeds = {stages[0].node_type: np.array(seeds, np.int32)}
         plan = plan_batch(
             task.client,
             dict.fromkeys(stages, *seeds.values()),
             seeds,
             fanout,
-            0,
+            draw,
             training=key is not None,
         )
         return runner.run(Inputs(plan), key)
@@ -60,6 +73,13 @@ def neighbour_lists(tables, store):
             for a, b in zip(table[own], table[other], strict=True):
                 lists[step][index[kind][a]].append(index[step.end][b])
     return lists
+
+
+def instances_of(near, node, path):
+    """Every instance from `node`, as the nodes after it. `near` is from `neighbour_lists`."""
+    if not path:
+        return [()]
+    return [(j, *rest) for j in near[path[0]][node] for rest in instances_of(near, j, path[1:])]
 
 
 def assert_same_values_and_gradients(ours, oracle, weights):

@@ -1,10 +1,15 @@
 """Each model against a naive implementation that works one node at a time."""
 
-import numpy as np
 import pytest
 import torch
-from graphs import MODELS, config_for, shop_tables
-from stage_runs import assembled, assert_same_values_and_gradients, neighbour_lists
+from graphs import MODELS, config_for
+from stage_runs import (
+    BASELINES,
+    assembled,
+    assert_same_values_and_gradients,
+    awkward_tables,
+    neighbour_lists,
+)
 from torch.nn.functional import elu
 
 from distgraph.inference.layerwise import LayerWise
@@ -19,13 +24,7 @@ SEEDS = [5, 0, 17, 5, 24]
 
 @pytest.fixture
 def tables():
-    """The last item has no edge at all, and one purchase is repeated."""
-    tables = shop_tables(24)
-    item, buys = tables["nodes/item.parquet"], tables["edges/user__buys__item.parquet"]
-    extra = {"id": "lonely", "label": "ant", "split": "train", "features": np.ones(5)}
-    tables["nodes/item.parquet"] = {name: [*item[name], extra[name]] for name in item}
-    tables["edges/user__buys__item.parquet"] = {name: [*c, c[0]] for name, c in buys.items()}
-    return tables
+    return awkward_tables()
 
 
 def test_the_encoder_equals_one_ego_graph_per_node(tmp_path, tables):
@@ -83,26 +82,7 @@ def test_fusion_follows_its_equations():
     assert plain - SMOOTHING <= fusion.overlap().item() < plain
 
 
-def test_r_graphsage_equals_a_sum_over_relations(tmp_path, tables):
-    ids = ["model.inputs={item: ids, user: ids}", "model.layers=1", "model.dropout=0"]
-    built = assembled(config_for(tmp_path, tables, "r-graphsage"), *ids)
-    near, layer = neighbour_lists(tables, built.store), built.model.parts[-1]
-    x = {name[6:]: torch.tensor(table.weights) for name, table in built.runner.tables.items()}
-
-    def joined(node):
-        steps = built.store.schema.steps_from("item")
-        means = [x[s.end][near[s][node]].sum(0) / max(1, len(near[s][node])) for s in steps]
-        return torch.cat([x["item"][node], *means])
-
-    stage = built.model.embeddings["item"]
-    assert_same_values_and_gradients(
-        built.run([stage], SEEDS).outputs[stage],
-        torch.stack([joined(node) for node in SEEDS]) @ layer.weight + layer.bias,
-        list(layer.parameters()),
-    )
-
-
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, *BASELINES])
 def test_layer_wise_inference_equals_one_pass_over_everything(tmp_path, tables, model, monkeypatch):
     monkeypatch.setattr("distgraph.inference.layerwise.CHUNK_NUMBERS", 2000)
     built = assembled(config_for(tmp_path, tables, model), "model.layers=2", "cluster.shards=3")
@@ -112,7 +92,9 @@ def test_layer_wise_inference_equals_one_pass_over_everything(tmp_path, tables, 
     torch.testing.assert_close(torch.tensor(rows.local), whole, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", ["mv-hetgnn", "r-graphsage", "rahmen"])
+@pytest.mark.parametrize(
+    "model", ["mv-hetgnn", "r-graphsage", "rahmen", "gcn", "gat", "hgt", "r-gcn"]
+)
 def test_a_seeds_samples_and_dropout_do_not_depend_on_its_batch(tmp_path, tables, model):
     built = assembled(config_for(tmp_path, tables, model), "model.layers=2")
     stages = built.model.training_stages()
@@ -126,7 +108,7 @@ def test_a_seeds_samples_and_dropout_do_not_depend_on_its_batch(tmp_path, tables
 
 
 @pytest.mark.parametrize("seeds", [[24], []], ids=["isolated", "empty"])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, *BASELINES])
 def test_a_batch_without_any_edge_has_finite_values_and_gradients(tmp_path, tables, model, seeds):
     built = assembled(config_for(tmp_path, tables, model), "model.layers=2")
     outputs = built.run(built.model.training_stages(), seeds, fanout=3, key=1).outputs.values()

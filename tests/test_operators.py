@@ -4,10 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
+from stage_runs import assert_same_values_and_gradients
+from torch.nn.functional import leaky_relu
 
 from distgraph.arrays import offsets_from
 from distgraph.nn.attention import attend
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.entries import entry_dots, entry_softmax, entry_sums
 from distgraph.nn.group import Group
 from distgraph.nn.rows import Exchange
 from distgraph.nn.sparse import SparseMatrix
@@ -59,11 +62,49 @@ def test_attention_with_dropout_and_extreme_scores_equals_torch(scale):
 
     mask = 6 * run(torch.zeros(3, 1), torch.zeros(6, 1), torch.eye(6))
     assert set(mask.round().unique().tolist()) == {0, 2}
-    oracle = (torch.nn.functional.leaky_relu(own + their.T, 0.2).softmax(1) * mask) @ values
+    oracle = (leaky_relu(own + their.T, 0.2).softmax(1) * mask) @ values
     ours, probe = run(own, their, values), torch.randn(3, 6)
     torch.testing.assert_close(ours, oracle, atol=1e-4, rtol=1e-4)
     gradients = [torch.autograd.grad(out, [own, their, values], probe) for out in (ours, oracle)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("heads", "size"), [(1, 5), (2, 8), (3, 3), (8, 1), (12, 2), (16, 3)])
+def test_attention_keeps_any_number_of_heads_apart(heads, size):
+    torch.manual_seed(0)
+    lists, nodes = [[0, 2, 2, 4], [], [3]], np.arange(5, dtype=np.int32)
+    own, their = (torch.randn(n, heads, requires_grad=True) for n in (3, 5))
+    values = torch.randn(5, heads, size, requires_grad=True)
+    near = Neighbourhood(nodes, values.flatten(1), links_of(lists, 5))
+    weights = [leaky_relu(own[i] + their[row], 0.2).softmax(0) for i, row in enumerate(lists)]
+    oracle = [(w[..., None] * values[row]).sum(0) for w, row in zip(weights, lists, strict=True)]
+    ours = attend(Context(nodes[:3], None), near, own, their, 0.5, "")
+    assert_same_values_and_gradients(ours, torch.stack(oracle).flatten(1), [own, their, values])
+
+
+def test_attention_drops_each_edge_and_head_on_its_own():
+    nodes, heads = np.arange(2000, dtype=np.int32), 4
+    values = torch.eye(3).repeat(1, heads)
+    near = Neighbourhood(nodes[:3], values, links_of([range(3)] * 2000, 3))
+    scores = torch.zeros(2000, heads), torch.zeros(3, heads)
+    kept = 3 * attend(Context(nodes, 5), near, *scores, 0.25, "").numpy()
+    assert np.abs(kept.mean(0) - 1).max() < 0.08
+    assert np.abs(np.corrcoef(np.c_[kept[1:], kept[:-1]].T) - np.eye(24)).max() < 0.12
+
+
+@given(st.lists(st.lists(st.integers(0, 4), max_size=6), min_size=1, max_size=6))
+def test_dot_product_attention_over_entries_equals_torch(lists):
+    torch.manual_seed(0)
+    own, theirs = (torch.randn(n, 2, 3, requires_grad=True) for n in (len(lists), 5))
+    links, probe = links_of(lists, 5), torch.randn(len(lists), 2, 3)
+    weights = entry_softmax(entry_dots(own, theirs, links) + 200, links.owners, len(lists))
+    rows = [(theirs[row], (theirs[row] * own[i]).sum(2)) for i, row in enumerate(lists)]
+    oracle = torch.stack([(dots.softmax(0)[..., None] * near).sum(0) for near, dots in rows])
+    results = [
+        (out, *torch.autograd.grad(out, [own, theirs], probe))
+        for out in (entry_sums(weights, theirs, links), oracle)
+    ]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
 def test_a_table_takes_torchs_adam_steps_on_the_touched_rows_only():

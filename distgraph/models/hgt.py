@@ -17,11 +17,15 @@ from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.metapaths import format_metapath
+from distgraph.settings import Rate, Weight
 
 
 class HgtSettings(ModelSettings, frozen=True, kw_only=True):
     layers: Layers = 2
+    dropout: Rate = 0.7
     heads: Heads | None = None
+    id_spread: Weight = 0.3
+    """Large, because attention cannot tell apart nodes that all start near zero."""
 
 
 class Hgt(Model):
@@ -34,11 +38,9 @@ class Hgt(Model):
 
         @cache
         def offered(depth: int, node_type: str) -> Stage:
-            """Keys, then values."""
-            linear = nn.Linear(width, 2 * width)
-            self.parts.append(linear)
             name, below = f"offered{depth}/{node_type}", Own(after(depth, node_type))
-            return Stage(name, node_type, (below,), lambda _, h: linear(h), 2 * width)
+            self.parts.append(Offer(width))
+            return Stage(name, node_type, (below,), self.parts[-1], 2 * width)
 
         @cache
         def after(depth: int, node_type: str) -> Stage:
@@ -54,6 +56,17 @@ class Hgt(Model):
             return Stage(f"layer{depth}/{node_type}", node_type, (own, *around), self.parts[-1])
 
         self.embeddings = {kind: after(settings.layers, kind) for kind in needs.node_types}
+
+
+class Offer(nn.Module):
+    """A node's keys, then its values."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, 2 * width)
+
+    def forward(self, _context: Context, own: torch.Tensor) -> torch.Tensor:
+        return self.linear(own)
 
 
 class HgtLayer(nn.Module):
