@@ -51,8 +51,8 @@ class Gcn(Model):
         @cache
         def after(layer: int, node_type: str) -> Stage:
             around = (Along(path, sent(layer, path[-1].end)) for path in views.merged(node_type))
-            reads = Own(degrees(node_type)), Own(sent(layer, node_type)), *around
-            return Stage(f"layer{layer}/{node_type}", node_type, reads, partial(self._sum, layer))
+            own = Own(degrees(node_type)), Own(sent(layer, node_type))
+            return Stage(f"layer{layer}/{node_type}", node_type, (*own, *around), partial(self._sum, layer))
 
         self.embeddings = {kind: after(settings.layers - 1, kind) for kind in needs.node_types}
         self.settings = views.resolved()

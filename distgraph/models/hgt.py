@@ -63,7 +63,7 @@ class Offer(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, 2 * width)
+        self.linear = _linear(torch.cat([glorot(width, width), torch.eye(width)]))
 
     def forward(self, _context: Context, own: torch.Tensor) -> torch.Tensor:
         return self.linear(own)
@@ -73,15 +73,16 @@ class HgtLayer(nn.Module):
     """What one node type does with its relations' keys K and values V.
 
     w = softmax(K_j A_r · Q_i μ_r / √size), over the neighbours of all relations together, and
-    h' = LayerNorm(lerp(h, Linear(GELU(Σ w V_j M_r)), gate)).
+    h' = LayerNorm(lerp(h, Linear(GELU(Σ w V_j M_r)), gate)). The maps of values start as the
+    identity and the queries small, so that an untrained layer already averages the neighbours.
     """
 
     def __init__(self, relations: Sequence[str], width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.relations, self.dropout, self.shape = relations, dropout, (heads, width // heads)
-        self.query, self.output = nn.Linear(width, width), nn.Linear(width, width)
-        self.attention = glorot(len(relations), *self.shape, width // heads)
-        self.message = glorot(len(relations), *self.shape, width // heads)
+        self.query, self.output = _linear(glorot(width, width) / 4), _linear(torch.eye(width))
+        same = torch.eye(width // heads).repeat(len(relations), heads, 1, 1)
+        self.attention, self.message = nn.Parameter(same), nn.Parameter(same.clone())
         self.prior = nn.Parameter(torch.ones(len(relations), heads))
         self.gate, self.norm = nn.Parameter(torch.ones(())), nn.LayerNorm(width)
 
@@ -115,6 +116,12 @@ class HgtLayer(nn.Module):
             summed = entry_sums(weight, halves[id(near.values)][1], near.links)
             total = torch.addmm(total, summed.flatten(1), torch.block_diag(*message))
         return total
+
+
+def _linear(weight: torch.Tensor) -> nn.Linear:
+    linear = nn.Linear(*weight.T.shape)
+    linear.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
+    return linear
 
 
 def _share(weights: torch.Tensor, links: SparseMatrix) -> torch.Tensor:
