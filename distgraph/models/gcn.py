@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from distgraph.models.base import Layers, Model, Needs
-from distgraph.models.inputs import InputMap, input_reads
+from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.weights import glorot
@@ -42,7 +42,7 @@ class Gcn(Model):
                 reads = degree, Own(after(layer - 1, node_type))
                 return Stage(name, node_type, reads, partial(self._send, layer))
             inputs = input_reads(settings, needs, node_type)
-            linear = InputMap(inputs, width, settings.dropout)
+            linear = InputMap(inputs, width, settings.dropout, INPUT_GAIN)
             self.inputs.append(linear)
             return Stage(
                 name, node_type, (degree, *inputs), lambda c, d, *x: linear(c, *x) * _scale(d)
@@ -52,7 +52,9 @@ class Gcn(Model):
         def after(layer: int, node_type: str) -> Stage:
             around = (Along(path, sent(layer, path[-1].end)) for path in views.merged(node_type))
             own = Own(degrees(node_type)), Own(sent(layer, node_type))
-            return Stage(f"layer{layer}/{node_type}", node_type, (*own, *around), partial(self._sum, layer))
+            return Stage(
+                f"layer{layer}/{node_type}", node_type, (*own, *around), partial(self._sum, layer)
+            )
 
         self.embeddings = {kind: after(settings.layers - 1, kind) for kind in needs.node_types}
         self.settings = views.resolved()

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import gelu
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs
-from distgraph.models.inputs import InputMap, input_reads
+from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
 from distgraph.nn.attention import Heads, head_count
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.entries import entry_dots, entry_softmax, entry_sums
@@ -18,6 +18,10 @@ from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.metapaths import format_metapath
 from distgraph.settings import Rate, Weight
+
+GATE_START, NORM_START = 2.0, 0.2
+"""A layer starts quiet, and mostly from its neighbours. Otherwise a few steps fit the labels to
+each node's own attributes, and training stops before the graph has been used."""
 
 
 class HgtSettings(ModelSettings, frozen=True, kw_only=True):
@@ -46,7 +50,7 @@ class Hgt(Model):
         def after(depth: int, node_type: str) -> Stage:
             if not depth:
                 reads = input_reads(settings, needs, node_type)
-                linear = InputMap(reads, width, settings.dropout)
+                linear = InputMap(reads, width, settings.dropout, INPUT_GAIN)
                 self.parts.append(linear)
                 return Stage(f"input/{node_type}", node_type, reads, lambda *x: linear(*x).tanh())
             own, steps = Own(after(depth - 1, node_type)), schema.steps_from(node_type)
@@ -84,7 +88,8 @@ class HgtLayer(nn.Module):
         same = torch.eye(width // heads).repeat(len(relations), heads, 1, 1)
         self.attention, self.message = nn.Parameter(same), nn.Parameter(same.clone())
         self.prior = nn.Parameter(torch.ones(len(relations), heads))
-        self.gate, self.norm = nn.Parameter(torch.ones(())), nn.LayerNorm(width)
+        self.gate, self.norm = nn.Parameter(torch.tensor(GATE_START)), nn.LayerNorm(width)
+        nn.init.constant_(self.norm.weight, NORM_START)
 
     def forward(self, context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
         total = self._gather(context, own, around) if around else torch.zeros_like(own)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.models.base import Model, Needs
-from distgraph.models.inputs import InputMap, input_reads
+from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
 from distgraph.models.instance_attention import (
     InstanceAttention,
     InstanceEncoder,
@@ -21,9 +21,12 @@ from distgraph.nn.attention import Heads
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.sampling.stages import Instances, Own, Stage
 from distgraph.schema.graph import Metapath
+from distgraph.settings import Rate, Weight
 
 
 class MagnnSettings(ViewSettings, frozen=True, kw_only=True):
+    dropout: Rate = 0.7
+    id_spread: Weight = 0.3
     heads: Heads = 8
     encoder: InstanceEncoding = "rotation"
     instances: MostInstances = 32
@@ -46,7 +49,7 @@ class Magnn(Model):
         def after(layers: int, node_type: str) -> Stage:
             if not layers:
                 inputs = input_reads(settings, needs, node_type)
-                self.parts.append(InputMap(inputs, width, settings.dropout))
+                self.parts.append(InputMap(inputs, width, settings.dropout, INPUT_GAIN))
                 return Stage(f"input/{node_type}", node_type, inputs, self.parts[-1])
             paths, own = views.of(node_type), Own(after(layers - 1, node_type))
             reads = [
