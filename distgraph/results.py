@@ -45,7 +45,7 @@ def publish(
     manifest = Manifest(
         version=new_version(),
         graph=store.manifest.fingerprint,
-        inputs=getattr(store.manifest, "inputs", []),
+        inputs=store.manifest.inputs,
         config=msgspec.to_builtins(config),
         libraries=libraries(),
         scorer=scorer,

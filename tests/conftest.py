@@ -27,6 +27,20 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+SLOW_FILES = [
+    "test_ray",
+    "test_submitted_job",
+    "test_large_graphs",
+    "test_workers",
+    "test_stopping",
+]
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files first, so that parallel test processes finish together."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
+
+
 @pytest.fixture
 def threads():
     """distgraph.set_threads, undone after the test."""

@@ -11,6 +11,7 @@ import msgspec
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.output import MANIFEST
+from distgraph.store.manifest import InputFile
 
 FORMAT = 1
 LIBRARIES = ("distgraph", "torch", "numpy", "numba", "pyarrow")
@@ -23,7 +24,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Names these results and no others. Later ones sort later."""
     graph: str
     """The store's fingerprint."""
-    inputs: Any
+    inputs: list[InputFile]
     config: dict[str, Any]
     libraries: dict[str, str]
     scorer: dict[str, Any] | None
