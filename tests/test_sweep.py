@@ -347,3 +347,11 @@ def test_a_trial_cut_short_by_its_deadline_is_finished_later(tmp_path):
         assert sweep(config, "train.deadline=2001-01-01T00:00:00Z")["best"] is None
     assert means(sweep(config), "epochs") == {"mv-hetgnn": [4]}
     assert metrics_in(tmp_path / "out" / folder)["resumed_from_step"] == 1
+
+
+def test_rivals_take_the_commands_rates_but_not_those_tuned_for_the_files_model(tmp_path):
+    config = config_for(tmp_path) | {"train": {"weight_decay": 0.5, "epochs": 2}}
+    variants = read_design(config, ["train.learning_rate=0.1"]).variants
+    own, *rivals = (load_config(variant.configs[0][1]).train for variant in variants)
+    assert (own.weight_decay, own.learning_rate) == (0.5, 0.1)
+    assert {(t.weight_decay, t.learning_rate, t.epochs) for t in rivals} == {(None, 0.1, 2)}

@@ -1,5 +1,6 @@
 """The models that are compared when a config has no `sweep` section."""
 
+from collections.abc import Container
 from typing import Any
 
 from distgraph.config import Config
@@ -12,14 +13,19 @@ RIVALS = {
 }
 SHARED_KEYS = ("width", "inputs", "metapaths")
 """They describe the graph and the embedding wanted. Other keys suit only the user's model."""
+TUNED_KEYS = ("learning_rate", "table_learning_rate", "weight_decay", "halve_every")
+"""Values that a file chose for one model can ruin another."""
 
 
-def rival_systems(config: Config, model: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """`model` is that section as the user wrote it."""
+def rival_systems(
+    config: Config, model: dict[str, Any], typed: Container[str]
+) -> dict[str, dict[str, Any]]:
+    """`model` is that section as the user wrote it, and `typed` has the command's keys."""
 
     def section(name: str) -> dict[str, Any]:
         known = find_model(name).settings_type.__struct_fields__
         return {"name": name} | {k: model[k] for k in SHARED_KEYS if k in model and k in known}
 
     rivals = (name for name in RIVALS[config.task.kind] if name != config.model.name)
-    return {name: {"model": section(name)} for name in rivals}
+    defaults = {f"train.{key}": None for key in TUNED_KEYS if f"train.{key}" not in typed}
+    return {name: {"model": section(name), **defaults} for name in rivals}

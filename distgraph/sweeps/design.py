@@ -61,7 +61,7 @@ def read_design(source: ConfigSource, overrides: Sequence[str]) -> Design:
     if not systems:
         config = load_config(base)
         if not is_sweep_file and systems is settings.grid is settings.search is None:
-            rivals = rival_systems(config, base["model"])
+            rivals = rival_systems(config, base["model"], given)
         systems = {config.model.name: {}, **rivals}
     # What the user typed outlives a system's changes. Rivals were made from it already.
     typed = {k: v for k, v in given.items() if settings.systems and k.split(".")[0] not in SHARED}
