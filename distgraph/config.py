@@ -71,6 +71,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
         graph=msgspec.structs.replace(
             graph,
             tables=_absolute(graph.tables),
+            transforms=_absolute(graph.transforms),
             store=str(Place.at(graph.store) if graph.store else output / "graph"),
         ),
         model=model,

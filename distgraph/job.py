@@ -15,7 +15,7 @@ from distgraph.inference.derived import derive, derived_reads
 from distgraph.inference.evidence import keep_evidence
 from distgraph.inference.export import embedding_tables, part_files
 from distgraph.inference.layerwise import LayerWise
-from distgraph.inference.saved_model import save_rows, save_weights
+from distgraph.inference.saved_model import MODEL, save_rows, save_weights
 from distgraph.models.base import Model
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
@@ -29,6 +29,7 @@ from distgraph.sampling.keys import derive_key
 from distgraph.stopping import Pause
 from distgraph.store.reader import Store
 from distgraph.store.spill import set_budget
+from distgraph.store.transforms import save_transforms
 from distgraph.tasks.base import Task
 from distgraph.threads import limit_libraries
 from distgraph.training import checkpoints
@@ -116,6 +117,7 @@ def work(
         if group.rank == 0:
             metrics["peak_memory"] = {"workers": peaks, "shards": shard_memory()}
             save_weights(model, task, job.output.staging)
+            save_transforms(job.store, job.output.staging / MODEL)
             origin = job.warm_start.manifest.version if job.warm_start else None
             publish(job.output, job.config, job.store, metrics, task.scoring(), origin, observe)
     return metrics

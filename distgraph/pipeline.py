@@ -77,6 +77,8 @@ def prepare(
             raise _cannot_resume(place, "its graph differs from this one")
 
     warm_start = WarmStart.of(config, observe)
+    if warm_start:
+        config = warm_start.with_its_transforms(config)
     if config.publish.to:
         current_version(Place.at(config.publish.to))  # a wrong address fails now
     with builders or nullcontext() as executor:

@@ -11,6 +11,7 @@ from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.inference.derived import derived_reads
 from distgraph.inference.saved_model import (
+    MODEL,
     learned_rows,
     read_rows,
     read_weights,
@@ -46,6 +47,12 @@ class WarmStart:
             return None
         results = results_at(place)
         return cls(results, read_manifest(results))
+
+    def with_its_transforms(self, config: Config) -> Config:
+        """So that each feature column means to the weights what it meant before."""
+        transforms = config.graph.transforms or str(self.results / MODEL)
+        graph = msgspec.structs.replace(config.graph, transforms=transforms)
+        return msgspec.structs.replace(config, graph=graph)
 
     def check(self, config: Config, model: Model, task: Task) -> None:
         """`config` is resolved."""

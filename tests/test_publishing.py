@@ -152,8 +152,13 @@ def without_items(tables, gone):
 
 
 def test_a_warm_start_matches_rows_by_id_although_nodes_came_and_went(tmp_path):
-    tables, to = shop_tables(features=False), str(tmp_path / "published")
-    nightly = [f"publish.to={to}", f"train.warm_start={to}", "task.target=buys", "model.inputs=ids"]
+    tables, to = shop_tables(), str(tmp_path / "published")
+    nightly = [
+        f"publish.to={to}",
+        f"train.warm_start={to}",
+        "task.target=buys",
+        "model.inputs={item: [ids, attributes]}",
+    ]
     first, second = (
         config_for(tmp_path / night, without_items(tables, gone), kind="link-prediction")
         for night, gone in (("mon", {"item 0", "item 5"}), ("tue", {"item 1"}))
@@ -174,5 +179,7 @@ def test_a_warm_start_matches_rows_by_id_although_nodes_came_and_went(tmp_path):
     assert max(abs(now[item] - then[item]).max() for item in now.keys() & then.keys()) < 1e-6
     weights = [Trained(config["output"], None).model.state_dict() for config in (first, second)]
     assert all(weights[0][name].allclose(weights[1][name], atol=1e-6) for name in weights[0])
+    saved = [(tmp_path / n / "out/model/transforms.json").read_text() for n in ("mon", "tue")]
+    assert saved[0] == saved[1]
     started_from = manifest_in(tmp_path / "tue/out")["warm_start"]
     assert started_from == manifest_in(tmp_path / "mon/out")["version"]
