@@ -14,11 +14,12 @@ from distgraph.store.crew import Executor, InProcess, crew_for
 from distgraph.store.manifest import FORMAT, Manifest
 from distgraph.store.reader import Store
 from distgraph.store.transfer import pinned, storage_errors
+from distgraph.store.transforms import read_transforms
 from distgraph.store.versions import draft_build, existing_manifest, is_intact, remove_debris
 from distgraph.threads import limit_libraries
 
 MAX_SHARDS = 2**16 - 1
-RULES = 2
+RULES = 3
 """Raise this when the same tables come to give another graph, so that stores are rebuilt."""
 
 
@@ -78,7 +79,8 @@ def check_shards(shards: int) -> None:
 
 def _source(settings: GraphSettings, shards: int, stamp: object) -> str:
     recipe = FORMAT, RULES, stamp, shards, settings.unknown_ids, settings.missing_features
-    return hashlib.sha256(repr(recipe).encode()).hexdigest()
+    saved = settings.transforms and read_transforms(Place.at(settings.transforms))
+    return hashlib.sha256(repr((recipe, settings.features, saved)).encode()).hexdigest()
 
 
 def _current(store: Place, source: str) -> Store | None:

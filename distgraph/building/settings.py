@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+import msgspec
+
+from distgraph.ingest.feature_settings import Choices
 from distgraph.settings import Location, Settings
 
 
@@ -16,3 +19,7 @@ class GraphSettings(Settings, frozen=True, kw_only=True):
     """What to do with an edge whose end is not in its node table."""
     missing_features: Literal["refuse", "zero", "mean"] = "refuse"
     """What to do with empty, NaN and infinite feature values."""
+    features: Choices = msgspec.field(default_factory=dict)
+    """By node type and column, how it becomes features. Other columns are judged by content."""
+    transforms: Location | None = None
+    """A run's model folder, whose feature transforms are used instead of fitting new ones."""

@@ -4,9 +4,11 @@ This only hands out tasks. They exchange their data through scratch blocks, not 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from distgraph.building.settings import GraphSettings
 from distgraph.building.tables import open_tables
+from distgraph.building.transforms import feature_rules
 from distgraph.errors import InputError
 from distgraph.ingest.discovery import Inputs
 from distgraph.ingest.edges import read_edges
@@ -35,9 +37,10 @@ def write_build(
     """Write every file but the manifest, which is returned."""
     progress("reading nodes")
     tables = open_tables(inputs, crew.scratch.batch_values, crew.notes)
-    nodes = {members.name: members for members in crew.map(read_nodes, tables.nodes)}
+    rules = feature_rules(settings, tables.nodes)
+    nodes = {found.name: found for found in crew.map(partial(read_nodes, rules), tables.nodes)}
     features = [
-        read_features(_for_type(crew, kind), members, settings.missing_features)
+        read_features(_for_type(crew, kind), members, rules)
         for kind, members in enumerate(nodes.values())
     ]
     progress("reading edges")
@@ -112,8 +115,7 @@ def _fingerprint(
 ) -> str:
     parts: list[object] = []
     for nodes, features in types:
-        values = features and (features.info.width, sum(p.digest for p in features.pieces) % 2**64)
-        parts.append((nodes.name, nodes.digest, values))
+        parts.append((nodes.name, nodes.digest, features and features.digest))
     for edges in relations:
         parts.append((str(edges.relation), sum(crew.map(_digest_edges, edges.pieces)) % 2**64))
     return digest_of(parts)

@@ -10,18 +10,19 @@ from distgraph.building.build import check_shards
 from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
 from distgraph.building.tables import open_tables
+from distgraph.building.transforms import feature_rules
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.ingest.discovery import discover
 from distgraph.ingest.edges import edge_columns, read_attributes
-from distgraph.ingest.feature_columns import feature_columns
-from distgraph.ingest.features import FeatureReader
+from distgraph.ingest.feature_settings import FeatureRules
+from distgraph.ingest.features import survey_features
 from distgraph.ingest.ids import read_ids
 from distgraph.ingest.nodes import NodeSource, check_count, read_targets, trains
 from distgraph.ingest.samples import Sample, estimate_distinct, joined_ids, sample_table
 from distgraph.schema.graph import Relation, Split
 from distgraph.store.edges import OPTIONAL_TYPES
-from distgraph.store.manifest import FeatureInfo, Manifest, NodeInfo, RelationInfo
+from distgraph.store.manifest import Manifest, NodeInfo, RelationInfo
 from distgraph.store.sizes import NodeSizes, RelationSizes, store_bytes
 
 _BATCH_VALUES = 1 << 18
@@ -56,8 +57,9 @@ def survey(settings: GraphSettings, shards: int) -> Survey:
     notes = list(inputs.notes)
     tables = open_tables(inputs, _BATCH_VALUES, notes)
     samples = {t.place: sample_table(t.noting(notes)) for t in tables.edges.values()}
+    rules = feature_rules(settings, tables.nodes)
     nodes = [
-        _survey_table(source.name, sample_table(source.table.noting(notes)), settings)
+        _survey_table(source.name, sample_table(source.table.noting(notes)), rules)
         if source.table
         else _survey_ends(source, samples)
         for source in tables.nodes
@@ -95,25 +97,13 @@ def _manifest(
     )
 
 
-def _survey_table(name: str, sample: Sample, settings: GraphSettings) -> NodeSizes:
+def _survey_table(name: str, sample: Sample, rules: FeatureRules) -> NodeSizes:
     targets = read_targets(sample.table)
-    features, non_zeros = _survey_features(name, sample, settings.missing_features)
+    features, non_zeros = survey_features(name, sample.table, rules)
     node_bytes = sum(map(_mean_bytes, [_ids(sample, "id"), *targets.values()]))
     training = round(trains(targets).mean() * sample.rows) if "label" in targets else 0
     info = NodeInfo(name, sample.rows, features, list(targets))
-    return NodeSizes(info, node_bytes, non_zeros, training)
-
-
-def _survey_features(name: str, sample: Sample, missing: str) -> tuple[FeatureInfo | None, int]:
-    reader = FeatureReader(name, feature_columns(sample.table))
-    if not reader.columns:
-        return None, 0
-    fill = None if missing == "refuse" else np.full(reader.width, missing == "mean", np.float32)
-    seen = non_zeros = 0
-    for rows, block in reader.blocks(sample.table):
-        non_zeros += int(np.count_nonzero(reader.finite(rows, block, fill)[0] != 0))
-        seen += len(rows)
-    return reader.info(seen, non_zeros), non_zeros * sample.rows // seen
+    return NodeSizes(info, node_bytes, round(non_zeros * sample.rows), training)
 
 
 def _survey_ends(source: NodeSource, samples: dict[Place, Sample]) -> NodeSizes:

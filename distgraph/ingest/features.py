@@ -1,132 +1,139 @@
-"""A node table's features, checked and kept as finite float32 values."""
+"""Reads a node table's features, and fits their transform unless it is given."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pyarrow.compute as pc
+from msgspec.structs import replace
 
-from distgraph.arrays import Array, Floats, Nodes
+from distgraph.arrays import Array, Nodes
 from distgraph.errors import InputError
-from distgraph.ingest.cells import filled, is_text, read_floats
 from distgraph.ingest.dictionary import IdDictionary
-from distgraph.ingest.feature_columns import FeatureColumn, read_vectors
+from distgraph.ingest.feature_columns import feature_columns
+from distgraph.ingest.feature_reader import FeatureReader
+from distgraph.ingest.feature_settings import FeatureRules, Missing
 from distgraph.ingest.ids import read_ids
 from distgraph.ingest.nodes import NodeSet
-from distgraph.ingest.rows import Rows
 from distgraph.ingest.table import Table
 from distgraph.store.crew import Crew, Desk
-from distgraph.store.feature_rows import FeaturePiece, FeatureRows, is_sparse, keep_features
+from distgraph.store.feature_rows import (
+    Encoded,
+    FeaturePiece,
+    FeatureRows,
+    describe,
+    keep_features,
+)
 from distgraph.store.manifest import FeatureInfo
+from distgraph.store.scaling import fit_scaling
+from distgraph.store.transforms import Column, Transform
 
 
-def read_features(crew: Crew, nodes: NodeSet, missing: str) -> FeatureRows | None:
-    """`missing` is refuse, zero or mean."""
-    if nodes.table is None or not nodes.feature_columns:
+def read_features(crew: Crew, nodes: NodeSet, rules: FeatureRules) -> FeatureRows | None:
+    saved, table = rules.saved.get(nodes.name), nodes.table
+    if saved and table is None:
+        raise InputError(
+            f"The saved model reads features of {nodes.name}, which has no node table. "
+            "Add it, or train a new model."
+        )
+    if table is None or not nodes.feature_columns:
         return None
-    reader, tables = FeatureReader(nodes.name, nodes.feature_columns), nodes.table.pieces()
-    fill = None if missing == "refuse" else np.zeros(reader.width, np.float32)
-    if missing == "mean":
-        sums, counts = np.sum(crew.map(reader.finite_sums, tables), axis=0)
-        fill = (sums / np.maximum(counts, 1)).astype(np.float32)
-    results = crew.map(partial(reader.keep, nodes.dictionary, fill), tables)
-    pieces = [piece for piece, _ in results]
-    if filled_in := sum(count for _, count in results):
-        value = "zero" if missing == "zero" else "their column's mean"
-        nodes.table.noting(crew.notes).note(
-            f"filled {filled_in:,} missing or infinite feature values with {value}."
-        )
-    non_zeros = sum(piece.moments.non_zeros.sum() for piece in pieces)
-    return FeatureRows(reader.info(nodes.count, non_zeros), pieces)
+    reader = FeatureReader(nodes.name, _with_fills(crew, nodes, table, rules))
+
+    def keep(centred: Array | None) -> list[FeaturePiece]:
+        results = crew.map(partial(_keep, reader, nodes.dictionary, centred), table.pieces())
+        for remark in reader.remarks(sum((tally for _, tally in results), Counter[str]())):
+            table.noting(crew.notes).note(remark)
+        return [piece for piece, _ in results]
+
+    if saved:
+        transform = replace(saved, columns=reader.columns)
+        return FeatureRows(transform, keep(centred_features(saved)), fitted=False)
+    pieces = keep(None)
+    non_zeros = np.sum([piece.moments.non_zeros for piece in pieces], axis=0)
+    sparse = describe(reader.columns, nodes.count, non_zeros.sum()).sparse
+    shift, scale = fit_scaling([piece.moments for piece in pieces], reader.columns, sparse)
+    transform = Transform(reader.columns, sparse, shift.tolist(), scale.tolist())
+    centred = centred_features(transform)
+    if centred is not None and (non_zeros[centred] < nodes.count).any():
+        pieces = keep(centred)
+    return FeatureRows(transform, pieces, fitted=True)
 
 
-@dataclass(frozen=True)
-class FeatureReader:
-    node_type: str
-    columns: list[FeatureColumn]
+def centred_features(transform: Transform) -> Array | None:
+    """Those whose zeros are entries too, as they do not stay zero."""
+    centred = np.flatnonzero(transform.shift)
+    return centred if transform.sparse and len(centred) else None
 
-    @property
-    def width(self) -> int:
-        return sum(column.width for column in self.columns)
 
-    def info(self, rows: int, non_zeros: float) -> FeatureInfo:
-        names = [column.name for column in self.columns]
-        return FeatureInfo(self.width, is_sparse(rows, self.width, non_zeros), names)
+def survey_features(
+    node_type: str, table: Table, rules: FeatureRules
+) -> tuple[FeatureInfo | None, float]:
+    """Checks a table as a build would, but embeds no text. Also gives a row's mean non-zeros."""
+    if not (columns := feature_columns(table, node_type, rules)):
+        return None, 0
+    fills = {
+        name: missing == "mean"
+        for name, missing in _policies(node_type, table, columns, rules).items()
+    }
+    read = [replace(c, fill=[fills[c.name]] * c.width) if c.name in fills else c for c in columns]
+    reader = FeatureReader(node_type, [column for column in read if not column.model])
+    seen = non_zeros = 0
+    for rows, (numbers, symbols) in reader.encode(table.batches(["id", *reader.names]), Counter()):
+        non_zeros += int(np.count_nonzero(numbers)) + (len(symbols.rows) if symbols else 0)
+        seen += len(rows)
+    non_zeros += seen * sum(column.width for column in columns if column.model)
+    return describe(columns, seen, non_zeros), non_zeros / seen
 
-    def keep(
-        self, dictionary: IdDictionary, fill: Floats | None, desk: Desk, table: Table
-    ) -> tuple[FeaturePiece, int]:
-        """Also returns how many values were filled in."""
-        find, count = dictionary.finder(desk.scratch), 0
 
-        def finite_blocks() -> Iterator[tuple[Nodes, Floats]]:
-            nonlocal count
-            for rows, block in self.blocks(table.noting(desk.notes)):
-                block, filled_in = self.finite(rows, block, fill)
-                count += filled_in
-                nodes = find(read_ids(rows, "id"))
-                rows.refuse(nodes < 0, "id", "the table changed while it was read. Build again.")
-                yield nodes, block
+def _policies(
+    node_type: str, table: Table, columns: list[Column], rules: FeatureRules
+) -> dict[str, Missing]:
+    """For the columns that are to be filled in, and have nothing to fill with yet."""
+    chosen = rules.chosen(node_type, table.columns)
+    policies = {
+        c.name: (chosen[c.name].missing if c.name in chosen else None) or rules.missing
+        for c in columns
+        if c.is_numeric and not c.fill
+    }
+    return {name: missing for name, missing in policies.items() if missing != "refuse"}
 
-        return keep_features(finite_blocks(), self.width, desk.scratch), count
 
-    def blocks(self, table: Table) -> Iterator[tuple[Rows, Floats]]:
-        """[rows, width] arrays in table order, with NaN where a value is missing."""
-        for rows in table.batches(["id", *(column.name for column in self.columns)]):
-            parts = [_read_column(rows, column) for column in self.columns]
-            yield rows, parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+def _with_fills(crew: Crew, nodes: NodeSet, table: Table, rules: FeatureRules) -> list[Column]:
+    columns = nodes.feature_columns
+    policies = _policies(nodes.name, table, columns, rules)
+    fills = {c.name: [0.0] * c.width for c in columns if c.name in policies}
+    if averaged := [column for column in columns if policies.get(column.name) == "mean"]:
+        task = partial(_finite_sums, FeatureReader(nodes.name, averaged))
+        sums, counts = np.sum(crew.map(task, table.pieces()), axis=0)
+        means = (sums / np.maximum(counts, 1)).astype(np.float32)
+        parts = np.split(means, np.cumsum([column.width for column in averaged[:-1]], dtype=int))
+        fills |= {c.name: part.tolist() for c, part in zip(averaged, parts, strict=True)}
+    return [replace(c, fill=fills[c.name]) if c.name in fills else c for c in columns]
 
-    def finite(self, rows: Rows, block: Floats, fill: Floats | None) -> tuple[Floats, int]:
-        """Without `fill`, a missing or infinite value is refused."""
+
+def _finite_sums(reader: FeatureReader, _desk: Desk, table: Table) -> Array:
+    """Each column's sum of finite values, then their count."""
+    sums, counts = np.zeros((2, sum(column.width for column in reader.columns)))
+    for block in map(reader.numbers, table.batches(reader.names)):
         finite = np.isfinite(block)
-        if finite.all():
-            return block, 0
-        if fill is None:
-            raise self._missing_error(rows, block)
-        return np.where(finite, block, fill), finite.size - int(np.count_nonzero(finite))
-
-    def finite_sums(self, _desk: Desk, table: Table) -> Array:
-        """Each column's sum of finite values, then their count."""
-        sums, counts = np.zeros((2, self.width))
-        for _, block in self.blocks(table):
-            finite = np.isfinite(block)
-            counts += finite.sum(axis=0)
-            # A running sum adds row after row, so batch boundaries cannot change its rounding.
-            sums = np.vstack([sums, np.where(finite, block, 0)]).cumsum(axis=0)[-1]
-        return np.stack([sums, counts])
-
-    def _missing_error(self, rows: Rows, block: Floats) -> InputError:
-        row, position = divmod(int(np.isfinite(block).argmin()), self.width)
-        names = [column.name for column in self.columns for _ in range(column.width)]
-        value = "a missing value (NaN)" if np.isnan(block[row, position]) else "an infinite value"
-        return rows.error(
-            row,
-            names[position],
-            f"{self.node_type} {read_ids(rows, 'id')[row].as_py()!r} has {value}. Correct it, or "
-            "fill such values in with graph.missing_features=zero or mean "
-            "(for `distgraph build`, --missing-features zero or mean).",
-        )
+        counts += finite.sum(axis=0)
+        # A running sum adds row after row, so batch boundaries cannot change its rounding.
+        sums = np.vstack([sums, np.where(finite, block, 0)]).cumsum(axis=0)[-1]
+    return np.stack([sums, counts])
 
 
-def _read_column(rows: Rows, column: FeatureColumn) -> Floats:
-    name, width = column.name, column.width
-    if not column.is_vector:
-        return read_floats(rows, name, rows.columns[name])[:, None]
-    vectors = read_vectors(rows, name)
-    lengths = filled(pc.list_value_length(vectors), -1)
-    ragged = (lengths != width) & (lengths >= 0)
-    if ragged.any():
-        row = int(ragged.argmax())
-        problem = f"this vector has length {lengths[row]}, but the first has length {width}."
-        raise rows.error(row, name, f"{problem} Give all vectors of a column one length.")
-    present = np.flatnonzero(lengths >= 0)
-    elements = vectors.flatten()
-    if is_text(elements.type):
-        elements = pc.ascii_trim_whitespace(elements)
-    values = read_floats(rows, name, elements, present).reshape(-1, width)
-    if len(present) == len(rows):
-        return values
-    block = np.full((len(rows), width), np.nan, np.float32)
-    block[present] = values
-    return block
+def _keep(
+    reader: FeatureReader, dictionary: IdDictionary, centred: Array | None, desk: Desk, table: Table
+) -> tuple[FeaturePiece, Counter[str]]:
+    find, tally = dictionary.finder(desk.scratch), Counter[str]()
+
+    def batches() -> Iterator[tuple[Nodes, Encoded]]:
+        read = table.noting(desk.notes).batches(["id", *reader.names])
+        for rows, encoded in reader.encode(read, tally):
+            nodes = find(read_ids(rows, "id"))
+            rows.refuse(nodes < 0, "id", "the table changed while it was read. Build again.")
+            yield nodes, encoded
+
+    width = sum(column.width for column in reader.columns)
+    return keep_features(batches(), width, centred, desk.scratch), tally

@@ -11,7 +11,8 @@ from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.ingest.cells import is_text, read_splits
 from distgraph.ingest.dictionary import Finder, IdDictionary, make_dictionary
-from distgraph.ingest.feature_columns import NODE_COLUMNS, FeatureColumn, feature_columns
+from distgraph.ingest.feature_columns import NODE_COLUMNS, feature_columns
+from distgraph.ingest.feature_settings import FeatureRules
 from distgraph.ingest.ids import float_spelling, read_ids
 from distgraph.ingest.labels import join_labels
 from distgraph.ingest.sorting import Pile, sorted_ids
@@ -22,6 +23,7 @@ from distgraph.store.buffers import to_arrow, to_numpy
 from distgraph.store.crew import Desk
 from distgraph.store.fingerprint import ColumnDigest
 from distgraph.store.scratch import Block
+from distgraph.store.transforms import Column
 from distgraph.store.writer import write_batches, write_file, write_text
 
 MAX_NODES = 2**31 - 1
@@ -53,7 +55,7 @@ class NodeSet:
     digest: str
     table: Table | None
     target_columns: list[str]
-    feature_columns: list[FeatureColumn]
+    feature_columns: list[Column]
     training: Block | None
     """`trains`, for each node of a labelled type."""
 
@@ -90,7 +92,7 @@ def node_sources(
     ]
 
 
-def read_nodes(desk: Desk, source: NodeSource) -> NodeSet:
+def read_nodes(rules: FeatureRules, desk: Desk, source: NodeSource) -> NodeSet:
     """Writes the type's ids and targets."""
     rows_read, digest = 0, ColumnDigest()
 
@@ -117,7 +119,7 @@ def read_nodes(desk: Desk, source: NodeSource) -> NodeSet:
     if targets:
         write_file(desk.output / layout.targets(source.kind), targets)
     training = desk.scratch.put({"trains": trains(targets)}) if "label" in targets else None
-    features = feature_columns(table)
+    features = feature_columns(table, source.name, rules)
     return NodeSet(
         source.name, dictionary, digest.hexdigest(), source.table, list(targets), features, training
     )

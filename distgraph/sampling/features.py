@@ -38,12 +38,10 @@ class Features(FeatureQuery):
     """A matrix or, where the features are sparse, rows of (column, value)."""
 
     def answer(self, shard: LocalShard, part: Part) -> Ragged | Array:
-        stored, (shift, scale) = shard.features(self.node_type), self._scaling(shard)
-        if isinstance(stored, Ragged):
-            offsets, (columns, values) = stored.take(part.rows)
-            return Ragged(offsets, (columns, _sent(values * scale[columns], part)))
-        each_alone = np.arange(len(part.rows) + 1)
-        return _sent(_means(stored, part.rows, each_alone, shift, scale), part)
+        rows = scaled_rows(shard.features(self.node_type), part.rows, *self._scaling(shard))
+        if isinstance(rows, Ragged):
+            return Ragged(rows.offsets, (rows.columns[0], _sent(rows.columns[1], part)))
+        return _sent(rows, part)
 
 
 @dataclass(frozen=True)
@@ -85,6 +83,17 @@ class HottestRows(FeatureQuery):
         for step in shard.store.schema.steps_from(self.node_type):
             degrees += np.diff(shard.stored(step).offsets)
         return np.sort(np.argsort(-degrees, kind="stable")[: self.most]).astype(np.int32)
+
+
+def scaled_rows(
+    stored: Ragged | Array, rows: Nodes, shift: Floats, scale: Floats
+) -> Ragged | Floats:
+    if not isinstance(stored, Ragged):
+        return _means(stored, rows, np.arange(len(rows) + 1), shift, scale)
+    offsets, (columns, values) = stored.take(rows)
+    if shift.any():
+        values = values - shift[columns]
+    return Ragged(offsets, (columns, values * scale[columns]))
 
 
 def means_of(

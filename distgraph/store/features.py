@@ -13,6 +13,7 @@ from distgraph.store.placement import Placement
 from distgraph.store.scaling import write_scaling
 from distgraph.store.scratch import Block, Columns
 from distgraph.store.shuffle import RowPlan, Run, gather, plan_rows, scatter, window_parts
+from distgraph.store.transforms import write_columns
 from distgraph.store.writer import write_batches
 
 _SPARSE_TYPES = {"column": np.int32, "value": np.float32}
@@ -33,8 +34,8 @@ class _Writer:
     placement: Placement
 
     def plan(self, features: FeatureRows, desk: Desk) -> RowPlan:
-        moments = [piece.moments for piece in features.pieces if piece.moments.rows]
-        write_scaling(desk.output / layout.feature_scaling(self.kind), moments, self.info.sparse)
+        write_scaling(desk.output / layout.feature_scaling(self.kind), features.transform)
+        write_columns(desk.output / layout.feature_columns(self.kind), features.transform.columns)
         bounds = self.placement.bounds
         if not self.info.sparse:
             offsets = np.arange(bounds[-1] + 1) * self.info.width

@@ -25,6 +25,11 @@ def feature_scaling(kind: int) -> str:
     return f"nodes/{kind}/feature-scaling.arrow"
 
 
+def feature_columns(kind: int) -> str:
+    """One row, `json`: the table's feature columns, with their vocabularies and fill values."""
+    return f"nodes/{kind}/feature-columns.arrow"
+
+
 def held_out(relation: int) -> str:
     """Valid and test rows in table order, where the table has `split`.
 

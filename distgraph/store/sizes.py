@@ -54,7 +54,7 @@ def store_bytes(
         common += kind.info.count * (kind.node_bytes + _PLACEMENT_BYTES * (shards > 1))
         common += _FILE_BYTES * (1 + bool(kind.info.columns) + (shards > 1))
         if form := kind.info.features:
-            common += 8 * form.width + _FILE_BYTES
+            common += 8 * form.width + 2 * _FILE_BYTES
             sharded += kind.feature_bytes + _FILE_BYTES * shards * (1 + form.sparse)
     for edges in relations:
         rows = counts[edges.info.relation.src] + counts[edges.info.relation.dst]

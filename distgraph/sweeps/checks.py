@@ -124,7 +124,8 @@ def _own_code(name: str) -> list[bytes]:
 
 def _recipe(config: Config) -> Recipe:
     graph = config.graph
-    return graph.store, graph.tables, graph.unknown_ids, graph.missing_features
+    features = graph.missing_features, repr(graph.features), graph.transforms
+    return graph.store, graph.tables, graph.unknown_ids, *features
 
 
 def _open_stores(
