@@ -95,6 +95,7 @@ def start_shards(store: Store, settings: ClusterSettings) -> list[RemoteShard]:
             memory=1 << 20,  # Ray places an actor that asks for nothing at random
             resources=token_of(resource),
             max_restarts=-1,
+            enable_task_events=False,  # the head would keep a record of every request
             max_task_retries=-1,
             max_concurrency=settings.workers,  # the kernels release the GIL
             scheduling_strategy=place,

@@ -74,7 +74,11 @@ class Shift:
 @contextmanager
 def working(job: Job, shards: Sequence[RemoteShard], seats: Seats, size: int) -> Iterator[Shift]:
     here = NodeAffinitySchedulingStrategy(this_node(), soft=False)
-    board: Any = ray.remote(Board).options(num_cpus=0, scheduling_strategy=here).remote()
+    board: Any = (
+        ray.remote(Board)
+        .options(num_cpus=0, enable_task_events=False, scheduling_strategy=here)
+        .remote()
+    )
     outcome: Future[Any] = Future()
     shift = Shift(size, board, outcome, job.config.cluster.silence_seconds)
 
