@@ -10,16 +10,19 @@ import numpy as np
 from distgraph.arrays import Nodes
 from distgraph.ingest.cells import read_exists, read_floats, read_splits
 from distgraph.ingest.dictionary import Finder
+from distgraph.ingest.edge_labels import LabelCoder, find_coder
 from distgraph.ingest.ids import read_ids
 from distgraph.ingest.nodes import NodeIndex, NodeSet
 from distgraph.ingest.rows import Rows
 from distgraph.ingest.table import Table
+from distgraph.ingest.times import read_times
 from distgraph.schema.graph import Relation, Split
 from distgraph.store.crew import Crew, Desk
 from distgraph.store.edges import HELD_OUT_TYPES, OPTIONAL_TYPES, EdgePiece, Edges
 from distgraph.store.scratch import Block, BlockWriter, Columns
+from distgraph.store.times import Span, join_spans
 
-EDGE_COLUMNS = ("src", "dst", "split", "exists", "weight")
+EDGE_COLUMNS = ("src", "dst", "split", "exists", "weight", "time", "label")
 _UNKNOWN = "dropped {:,} rows with an id that is not in its node table."
 _UNUSED = "left out {:,} rows with exists false, because they are neither valid nor test."
 
@@ -31,9 +34,11 @@ def read_edges(
     table = table.noting(crew.notes)
     names = edge_columns(table)
     ends = {"src": nodes[relation.src].index, "dst": nodes[relation.dst].index}
-    results = crew.map(partial(_read_piece, names, ends, drop), table.pieces())
+    coder = find_coder(crew, table) if "label" in names else LabelCoder(None)
+    results = crew.map(partial(_read_piece, names, ends, coder, drop), table.pieces())
+    span = join_spans((span for *_, spans in results for span in spans), table.place)
     pieces, first_row, left_out = [], 0, Counter[str]()
-    for piece, rows, dropped in results:
+    for piece, rows, dropped, _ in results:
         pieces.append(replace(piece, first_row=first_row))
         first_row += rows
         left_out += dropped
@@ -42,7 +47,7 @@ def read_edges(
     counts = [(end, index.dictionary.count) for end, index in ends.items()]
     degrees = dict(zip(ends, crew.map(partial(_count_degrees, pieces), counts), strict=True))
     optional = [name for name in OPTIONAL_TYPES if name in names]
-    edges = Edges(relation, optional, pieces, degrees, crew.scratch)
+    edges = Edges(relation, optional, pieces, degrees, crew.scratch, span, coder.classes)
     if not edges.count:
         table.note(f"the relation {relation} has no edges.")
     return edges
@@ -55,25 +60,32 @@ def edge_columns(table: Table) -> list[str]:
 
 
 def _read_piece(
-    names: list[str], ends: dict[str, NodeIndex], drop: bool, desk: Desk, table: Table
-) -> tuple[EdgePiece, int, Counter[str]]:
-    """Also returns the number of rows, and of those left out by cause."""
+    names: list[str],
+    ends: dict[str, NodeIndex],
+    coder: LabelCoder,
+    drop: bool,
+    desk: Desk,
+    table: Table,
+) -> tuple[EdgePiece, int, Counter[str], list[Span]]:
+    """Also returns the number of rows, of those left out by cause, and the spans of the times."""
     stored = ["src", "dst", *(name for name in OPTIONAL_TYPES if name in names)]
     stored += ["edge"] if drop or "exists" in names else []
     finders = {end: index.dictionary.finder(desk.scratch) for end, index in ends.items()}
     edges, held_out = BlockWriter(desk.scratch), BlockWriter(desk.scratch)
-    first, left_out = 0, Counter[str]()
+    first, left_out, spans = 0, Counter[str](), list[Span]()
     for rows in table.noting(desk.notes).batches(names):
         batch: Columns = {
             end: _find_nodes(rows, end, ends[end], finders[end], drop) for end in ends
         }
-        batch |= read_attributes(rows)
+        batch |= read_attributes(rows, spans)
+        if "label" in names:
+            batch["label"] = coder.read(rows)
         if "split" in stored or "edge" in stored:
             batch["edge"] = np.arange(first, first + len(rows))
             batch = _set_aside(batch, held_out, left_out)
         edges.append({name: batch[name] for name in stored})
         first += len(rows)
-    return EdgePiece(edges.finish(), held_out.finish()), first, left_out
+    return EdgePiece(edges.finish(), held_out.finish()), first, left_out, spans
 
 
 def _count_degrees(pieces: list[EdgePiece], desk: Desk, nodes: tuple[str, int]) -> Block:
@@ -99,7 +111,8 @@ def _find_nodes(rows: Rows, end: str, nodes: NodeIndex, find: Finder, drop: bool
     return found
 
 
-def read_attributes(rows: Rows) -> Columns:
+def read_attributes(rows: Rows, spans: list[Span] | None = None) -> Columns:
+    """All but the labels. `spans` gets that of the times."""
     batch: Columns = {}
     if "split" in rows.columns:
         batch["split"] = read_splits(rows)
@@ -113,6 +126,10 @@ def read_attributes(rows: Rows) -> Columns:
         weight = batch["weight"] = read_floats(rows, "weight", rows.columns["weight"])
         bad = ~(np.isfinite(weight) & (weight >= 0)) & batch.get("exists", True)
         rows.refuse(bad, "weight", "{} is not a weight. Write a finite number, 0 or more.")
+    if "time" in rows.columns:
+        batch["time"], found = read_times(rows, batch.get("exists", True))
+        if spans is not None:
+            spans += found
     return batch
 
 

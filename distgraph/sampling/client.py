@@ -51,7 +51,7 @@ class ShardClient:
 
     def as_stored(self) -> "ShardClient":
         """Every row of the tables, held out or not, in its own direction."""
-        return self.viewing(edges="all", undirected=frozenset())
+        return self.viewing(edges="all", undirected=frozenset(), before=None)
 
     def hiding(self, hidden: Hidden) -> "ShardClient":
         other = copy.copy(self)

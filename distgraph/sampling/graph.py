@@ -15,10 +15,12 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.ids import find_ids
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.neighbours import ALL
+from distgraph.sampling.timed_blocks import sample_before
 from distgraph.sampling.walks import Bias, random_walks
 from distgraph.schema.graph import Metapath
 from distgraph.schema.metapaths import MetapathText, parse_metapath
 from distgraph.store.buffers import to_numpy
+from distgraph.store.times import given_times, uses_dates
 
 Fanout = int | Literal["all"]
 
@@ -69,11 +71,14 @@ class Graph:
         metapath: MetapathText,
         fanouts: Fanout | Sequence[Fanout],
         seed: int = 0,
+        *,
+        before: Any = None,
     ) -> Sample:
         """Draw up to a fan-out of neighbours, uniformly and without replacement, hop by hop.
 
         `index` holds nodes of the metapath's first type. Each later hop expands the distinct
-        nodes that the hop before drew.
+        nodes that the hop before drew. `before` is a time, or one for each node of `index`: every
+        hop then draws only among edges that are earlier than its seed's.
         """
         path = self._parse(metapath)
         per_hop: Any = [fanouts] * len(path) if np.ndim(fanouts) == 0 else fanouts
@@ -84,7 +89,16 @@ class Graph:
             )
         limits = [ALL if f == "all" else min(_whole(f, "A fan-out"), ALL) for f in per_hop]
         nodes = self._checked(path[0].start, index)
-        return sample_blocks(self._client, nodes, path, limits, derive_key(seed, "sample"))
+        key = derive_key(seed, "sample")
+        if before is None:
+            return sample_blocks(self._client, nodes, path, limits, key)
+        times = given_times(before, "`before`", dated=uses_dates(self._store))
+        if np.ndim(before) and len(times) != len(nodes):
+            raise InputError(
+                f"`before` has {len(times)} times for {len(nodes)} nodes. "
+                "Give one for each, or a single time."
+            )
+        return sample_before(self._client, nodes, np.resize(times, len(nodes)), path, limits, key)
 
     def walk(
         self,

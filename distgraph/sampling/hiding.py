@@ -1,4 +1,4 @@
-"""What one batch must not see: its target edges, and part of the edges of nodes that play new."""
+"""What one batch must not see: its target edges, later edges, and part of new nodes' edges."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ import numpy as np
 
 from distgraph.arrays import Array, Nodes, Offsets, offsets_from, pair_keys
 from distgraph.jit import kernel
+from distgraph.sampling.horizons import Horizon
 from distgraph.sampling.keys import derive_key, pair_uniforms, uniforms
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.splits import TESTED_AT_HIDDEN
@@ -38,14 +39,23 @@ class Hidden:
     pairs: Mapping[Step, Array] = field(default_factory=dict)
     """By step, ascending pair keys."""
     newcomers: Newcomers | None = None
+    horizon: Horizon | None = None
+    """It takes the place of the view's `before`, and acts before any draw."""
 
     def affects(self, step: Step) -> bool:
+        """Whether edges are to be dropped after the draw."""
         return step in self.pairs or self.newcomers is not None
 
     def covers(self, step: Step, nodes: Nodes, others: Nodes) -> Array:
         hidden, keys = self.pairs.get(step, np.empty(0, np.int64)), pair_keys(nodes, others)
         covered = np.append(hidden, -1)[np.searchsorted(hidden, keys)] == keys
         return covered | self.newcomers.lack(step, nodes, others) if self.newcomers else covered
+
+    def touches(self, step: Step, nodes: Nodes) -> Array:
+        """The nodes that may lose edges."""
+        hidden, first = self.pairs.get(step, np.empty(0, np.int64)), nodes.astype(np.int64) << 32
+        lose = np.searchsorted(hidden, first) < np.searchsorted(hidden, first + (1 << 32))
+        return lose | (self.newcomers is not None)
 
     def drop_from(self, lists: Ragged, step: Step, nodes: Nodes, universe: int) -> Ragged:
         """`lists` has a row for each of `nodes`, and is changed in place."""

@@ -9,6 +9,7 @@ import numpy as np
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact
+from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.pair_queries import ContactCounts, Contacts, Linked, Overlap
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.ragged import Ragged
@@ -102,10 +103,22 @@ class PairCounter:
             nodes, slots = compact(src, client.count(from_src[0].start))
             offsets, (contacts,) = client.ask(Contacts(from_src), nodes)
             counts[:, SRC_DEGREE] = np.diff(offsets)[slots]
-            lists = Ragged(offsets, (contacts, self.degrees(from_src[0].end)[contacts]))
+            lists = Ragged(offsets, (contacts, self._busyness(client, from_src[0].end, contacts)))
         if from_dst:
             counts[:, DST_DEGREE:] = client.ask(Overlap(Contacts(from_dst), lists), dst, slots)
         return counts
+
+    def _busyness(self, client: ShardClient, node_type: str, nodes: Nodes) -> Floats:
+        """The degrees that weigh shared contacts. Under a split by time they change with each
+        batch, so they count edges, which takes no list, rather than distinct contacts."""
+        if client.view.before is None:
+            return self.degrees(node_type)[nodes]
+        distinct, slots = compact(nodes, client.count(node_type))
+        steps = client.schema.steps_from(node_type)
+        degrees = client.hiding(Hidden(horizon=client.hidden.horizon)).ask_all(
+            [Request(Degrees(step), distinct) for step in steps]
+        )
+        return np.array(degrees, np.float32).sum(axis=0)[slots]
 
     def _between(self, start: str, end: str) -> tuple[Step, ...]:
         return tuple(step for step in self._client.schema.steps_from(start) if step.end == end)

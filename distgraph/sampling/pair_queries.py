@@ -18,9 +18,13 @@ class Linked(StepQuery):
     """Whether each node has its `extra` as a neighbour."""
 
     def answer(self, shard: LocalShard, part: Part) -> Array:
-        offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
-        others = np.asarray(part.extra)
-        found = _contains(offsets, neighbours, part.rows, others)
+        others, limits = np.asarray(part.extra), shard.limits(part, self.step)
+        if limits is None:
+            offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
+            found = _contains(offsets, neighbours, part.rows, others)
+        else:
+            offsets, columns = shard.timed(part.view, self.step)
+            found = first_times(offsets, *columns, part.rows, others) < limits
         if part.hidden.affects(self.step):
             hits = np.flatnonzero(found)
             found[hits] = ~part.hidden.covers(self.step, part.nodes[hits], others[hits])
@@ -95,6 +99,21 @@ def _contains(offsets: Offsets, neighbours: Nodes, rows: Nodes, others: Nodes) -
                 size -= half
             found[i] = neighbours[np.uint64(low)] == others[i]
     return found
+
+
+@kernel
+def first_times(
+    offsets: Offsets, neighbours: Nodes, times: Array, rows: Nodes, others: Nodes
+) -> Array:
+    """When each row first had its other as a neighbour; infinity for never."""
+    first = np.full(len(rows), np.inf)
+    for i in range(len(rows)):
+        start, stop = offsets[rows[i]], offsets[rows[i] + 1]
+        entry = start + np.searchsorted(neighbours[start:stop], others[i])
+        while entry < stop and neighbours[entry] == others[i]:
+            first[i] = min(first[i], times[entry])
+            entry += 1
+    return first
 
 
 @kernel

@@ -28,8 +28,8 @@ class Neighbours(StepQuery):
     key: int = 0
 
     def answer(self, shard: LocalShard, part: Part) -> Ragged:
-        adjacency = shard.adjacency(part.view, self.step)
-        drawn = sample_neighbours(adjacency, part.rows, part.nodes, self.fanout, self.key)
+        lists, rows = shard.visible(part, self.step)
+        drawn = sample_neighbours(lists, rows, part.nodes, self.fanout, self.key)
         universe = shard.store.node_info(self.step.end).count
         return part.hidden.drop_from(drawn, self.step, part.nodes, universe)
 
@@ -39,7 +39,8 @@ class Degrees(StepQuery):
     def answer(self, shard: LocalShard, part: Part) -> Array:
         if part.hidden.affects(self.step):
             return np.diff(Neighbours(self.step).answer(shard, part).offsets)
-        return locate_rows(shard.adjacency(part.view, self.step).offsets, part.rows, ALL)[1]
+        lists, rows = shard.visible(part, self.step)
+        return locate_rows(lists.offsets, rows, ALL)[1]
 
 
 @dataclass(frozen=True)
@@ -47,5 +48,5 @@ class NeighbourAt(StepQuery):
     """The neighbour at position `extra` of each node's list."""
 
     def answer(self, shard: LocalShard, part: Part) -> Nodes:
-        offsets, (neighbours, *_) = shard.adjacency(part.view, self.step)
-        return neighbours[offsets[part.rows] + np.asarray(part.extra)]
+        (offsets, (neighbours, *_)), rows = shard.visible(part, self.step)
+        return neighbours[offsets[rows] + np.asarray(part.extra)]

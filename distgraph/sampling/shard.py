@@ -1,6 +1,7 @@
 """A shard: read-only rows of the graph, and the protocol through which they are asked for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -8,12 +9,14 @@ import numpy as np
 
 from distgraph.arrays import Array, Nodes
 from distgraph.sampling.hiding import Hidden
+from distgraph.sampling.horizons import Chronicle
 from distgraph.sampling.ragged import Ragged, running_sums
 from distgraph.sampling.view import View
 from distgraph.sampling.view_lists import Stored, derive_lists, is_as_stored
 from distgraph.schema.graph import Step
 from distgraph.store import layout
 from distgraph.store.reader import Store
+from distgraph.store.times import is_timed
 
 Reply = Any
 """An array or Ragged with a row for each node asked about, unless the query has a `merge`."""
@@ -46,6 +49,11 @@ class Shard(Protocol):
         """Send one request. The result waits for the replies."""
 
 
+def endless(view: View) -> View:
+    """The view in which a horizon is applied. One set of lists serves every cut."""
+    return replace(view, before=np.inf, history=np.inf)
+
+
 class LocalShard:
     """A shard read through its memory maps, by a worker or by the actor that serves it."""
 
@@ -53,6 +61,7 @@ class LocalShard:
         self.store, self.number = store, number
         self.adjacency = cache(self._adjacency)
         self.weight_sums = cache(self._weight_sums)
+        self.chronicle = cache(self._chronicle)
         self.features = cache(self._features)
 
     def submit(self, parts: Sequence[Part]) -> Callable[[], list[Reply]]:
@@ -62,11 +71,29 @@ class LocalShard:
     def answer(self, parts: Sequence[Part]) -> list[Reply]:
         return [part.query.answer(self, part) for part in parts]
 
+    def visible(self, part: Part, step: Step) -> tuple[Ragged, Nodes]:
+        """Lists that end at the part's horizon, if any, and the rows of its nodes in them."""
+        limits = self.limits(part, step)
+        if limits is None:
+            return self.adjacency(part.view, step), part.rows
+        return self.chronicle(endless(part.view), step).before(part.rows, limits)
+
+    def timed(self, view: View, step: Step) -> Ragged:
+        """Ascending neighbours and their times, whatever the view's cut."""
+        return self.adjacency(replace(endless(view), carries="time"), step)
+
+    def limits(self, part: Part, step: Step) -> Array | None:
+        """For each node, the time at which its edges begin to be hidden."""
+        if part.hidden.horizon is None or not is_timed(self.store, step.relation):
+            return None
+        return part.hidden.horizon.limits(self.store, step.start, part.nodes)
+
     def _adjacency(self, view: View, step: Step) -> Ragged:
-        """Rows of ascending neighbours, and their weights where the relation has any."""
+        """Rows of ascending neighbours and, where the relation has it, what the view carries."""
         if is_as_stored(self.store, view, step):
-            offsets, neighbours, _, weights = self.stored(step)
-            return Ragged(offsets, (neighbours,) if weights is None else (neighbours, weights))
+            offsets, neighbours, _, weights, times = self.stored(step)
+            values = times if view.carries == "time" else weights
+            return Ragged(offsets, (neighbours,) if values is None else (neighbours, values))
         if step.reverse and step.relation in view.undirected:
             return self.adjacency(view, step.back())
         return derive_lists(self.store, view, step, self.stored, self._members(step.start))
@@ -74,6 +101,10 @@ class LocalShard:
     def _weight_sums(self, view: View, step: Step) -> Array:
         offsets, (_, weights) = self.adjacency(view, step)
         return running_sums(offsets, weights)
+
+    def _chronicle(self, view: View, step: Step) -> Chronicle:
+        weights = self.adjacency(view, step).columns[1] if step.relation in view.weighted else None
+        return Chronicle.of(self.timed(view, step), weights)
 
     def _features(self, node_type: str) -> Ragged | Array:
         """A matrix, or rows of (column, value) where the features are sparse."""
@@ -95,7 +126,10 @@ class LocalShard:
         return Stored(
             self.store.array(f"{folder}/{layout.OFFSETS}", "offset"),
             self.store.array(entries, "neighbour"),
-            *(self.store.array(entries, c) if c in present else None for c in ("split", "weight")),
+            *(
+                self.store.array(entries, column) if column in present else None
+                for column in ("split", "weight", "time")
+            ),
         )
 
     def _members(self, node_type: str) -> Nodes:

@@ -1,5 +1,6 @@
 """The training graph is a view of the store: splits and directions need no new partition."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +19,8 @@ class View:
     seed: int = 0
     valid: tuple[float, float] = (0.0, 0.0)
     test: tuple[float, float] = (0.0, 0.0)
-    """A drawn pair is held out if its hash, in [0, 1), lies in one of these ranges."""
+    """A drawn pair is held out if its hash, in [0, 1), lies in one of these ranges. Under a split
+    by time, they are the two periods."""
     groups: tuple[tuple[Relation, ...], ...] = ()
     """A pair that is held out of one relation of a group is held out of all."""
     keep_echoes: bool = False
@@ -27,6 +29,14 @@ class View:
     hidden_fraction: float = 0.0
     half: bool = False
     """Whether features are rounded to float16, and travel so."""
+    before: float | None = None
+    """Under a split by time, only earlier edges are shown, in every relation."""
+    history: float = math.inf
+    """Inputs that are derived once come from earlier edges. Earlier examples go without them."""
+    weighted: frozenset[Relation] = frozenset()
+    """Relations whose weights weigh messages."""
+    carries: Literal["weight", "time"] = "weight"
+    """What neighbour lists have beside the neighbours."""
 
     def group_of(self, relation: Relation) -> tuple[Relation, ...]:
         return next((group for group in self.groups if relation in group), (relation,))

@@ -1,4 +1,4 @@
-"""Writes a relation's CSR in both directions, and its held-out rows."""
+"""Writes a relation's CSR in both directions, its held-out rows and its labels."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,14 @@ from distgraph.schema.graph import Split
 from distgraph.store import layout
 from distgraph.store.crew import Crew, Desk
 from distgraph.store.echoes import held_out_pairs, mark_echoes
-from distgraph.store.edges import HELD_OUT_TYPES, EdgePiece, Edges, entry_types, other_end
+from distgraph.store.edges import (
+    HELD_OUT_TYPES,
+    EdgePiece,
+    Edges,
+    entry_types,
+    labelled_types,
+    other_end,
+)
 from distgraph.store.manifest import RelationInfo
 from distgraph.store.placement import Placement
 from distgraph.store.scratch import Columns, Types
@@ -23,7 +30,8 @@ from distgraph.store.shuffle import (
     scatter,
     window_parts,
 )
-from distgraph.store.writer import write_batches
+from distgraph.store.times import write_span
+from distgraph.store.writer import write_batches, write_file
 
 _POSITION_BITS = 16
 
@@ -34,6 +42,10 @@ def write_relation(
     """Also returns the number of echoes. The blocks of `edges` are used up."""
     if "split" in edges.optional_columns:
         crew.run(partial(_write_held_out, number, edges))
+    if "label" in edges.optional_columns:
+        crew.run(partial(_write_labels, number, edges))
+    if span := edges.span:
+        crew.run(lambda desk: write_span(desk.output / layout.time_span("edges", number), span))
     forward, reverse = (
         _Direction(number, edges, end, placements[edges.node_type(end)]) for end in ("src", "dst")
     )
@@ -49,6 +61,17 @@ def _write_held_out(number: int, edges: Edges, desk: Desk) -> None:
     length = sum(block.length for piece in edges.pieces for block in piece.held_out)
     batches = (batch for piece in edges.pieces for batch in piece.held_out_batches())
     write_batches(desk.output / layout.held_out(number), HELD_OUT_TYPES, length, batches)
+
+
+def _write_labels(number: int, edges: Edges, desk: Desk) -> None:
+    path, types = (
+        desk.output / layout.labelled_edges(number),
+        labelled_types(edges.optional_columns),
+    )
+    batches = (batch for piece in edges.pieces for batch in piece.batches())
+    write_batches(path, types, edges.count, batches)
+    if edges.classes is not None:
+        write_file(desk.output / layout.edge_classes(number), {"class": edges.classes})
 
 
 @dataclass(frozen=True)
@@ -90,6 +113,7 @@ class _Direction:
         for batch in piece.batches():
             rows = self.placement.slots_of(batch.pop(self.end))
             batch["neighbour"] = batch.pop(other_end(self.end))
+            batch.pop("label", None)
             runs.append(scatter(rows, batch, plan, desk.scratch))
         either_way = self.edges.relation.src == self.edges.relation.dst
         return runs, [

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from distgraph.schema.graph import Relation
 from distgraph.store.scratch import Block, Columns, Scratch, Types
+from distgraph.store.times import Span
 
 HELD_OUT_TYPES = {
     "src": np.int32,
@@ -15,7 +17,8 @@ HELD_OUT_TYPES = {
     "exists": np.bool_,
     "edge": np.int64,
 }
-OPTIONAL_TYPES = {"split": np.int8, "weight": np.float32}
+OPTIONAL_TYPES = {"split": np.int8, "weight": np.float32, "time": np.float64, "label": np.float64}
+MOST_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,9 @@ class Edges:
     """For `src` and `dst`, the `degree` of each node."""
     scratch: Scratch
     """Where all these blocks lie."""
+    span: Span | None = None
+    classes: pa.Array | None = None
+    """What the labels stand for, unless they are numbers."""
 
     @property
     def count(self) -> int:
@@ -66,9 +72,14 @@ class Edges:
 
 
 def entry_types(optional_columns: list[str]) -> Types:
-    """Of a CSR's entries."""
-    optional = {name: OPTIONAL_TYPES[name] for name in optional_columns}
+    """Of a CSR's entries. They have no labels, so no query can reveal one."""
+    optional = {name: OPTIONAL_TYPES[name] for name in optional_columns if name != "label"}
     return {"neighbour": np.int32, "edge": np.int64, **optional}
+
+
+def labelled_types(optional_columns: list[str]) -> Types:
+    optional = {name: OPTIONAL_TYPES[name] for name in optional_columns if name != "weight"}
+    return {"src": np.int32, "dst": np.int32, **optional}
 
 
 def other_end(end: str) -> str:
