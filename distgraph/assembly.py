@@ -7,6 +7,7 @@ from distgraph.config import Config
 from distgraph.models.base import Model, Needs
 from distgraph.models.making import make_model
 from distgraph.models.walking import WalkModel
+from distgraph.models.weighing import averages, weight_notes, with_weights
 from distgraph.nn.group import Group
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.routes import round_trips
@@ -31,6 +32,8 @@ def assemble(config: Config, client: ShardClient, group: Group) -> tuple[Model, 
             task = Walked(task, model.corpus, model.walked, trains_head=trains_head)
             task.settings = msgspec.convert(task.settings, type(config.task), from_attributes=True)
         task.attach(model.width, model.relations)
+    walker = config.model if isinstance(model, WalkModel) else config.task
+    task.notes += weight_notes(model, client, walks=getattr(walker, "weighted", None))
     return model, task
 
 
@@ -44,7 +47,12 @@ def outline_model(config: Config, client: ShardClient) -> Model:
 
 def configured(config: Config, client: ShardClient) -> ShardClient:
     undirected = client.schema.find_undirected(config.graph.undirected)
-    return client.viewing(undirected=undirected, half=config.graph.precision == "half")
+    weighs = config.graph.weighted and averages(config.model)
+    return client.viewing(
+        undirected=undirected,
+        half=config.graph.precision == "half",
+        weighted=with_weights(client.store) if weighs else frozenset(),
+    )
 
 
 def _task_for(config: Config, client: ShardClient) -> tuple[type[Task], TaskSettings]:

@@ -33,6 +33,7 @@ class GraphSection(GraphSettings, frozen=True, kw_only=True):
 
     undirected: bool | list[str | int] = False
     precision: Literal["single", "half"] = "single"
+    weighted: bool = True
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):

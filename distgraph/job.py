@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -98,7 +99,11 @@ def work(
     observe(Began("Embedding all nodes"))
     with monitor.timing("infer"):
         runner.watcher = watcher = AttentionWatcher(job.store)
-        embeddings = _embed(model, task, runner, schedule)
+        embed = partial(_embed, model, task, runner, schedule)
+        embeddings, runner.watcher = embed(task.final_client), None
+        for part in task.modules():
+            if isinstance(part, Task):
+                part.embed_from = embed
     with job.output.staging_results():
         with monitor.timing("export"):
             save_rows(runner, job.store, job.output.staging)  # before refining: they may be these
@@ -165,15 +170,15 @@ def _train(job: Job, learner: Learner, controls: Controls) -> Metrics:
     }
 
 
-def _embed(model: Model, task: Task, runner: Runner, schedule: Schedule) -> dict[str, NodeRows]:
+def _embed(
+    model: Model, task: Task, runner: Runner, schedule: Schedule, client: ShardClient
+) -> dict[str, NodeRows]:
     for read in runner.derived:
         # Structural inputs stay as trained: another graph would give them other axes.
-        if read.kind == "motifs" and task.final_client is not task.client:
-            runner.derived[read] = derive(read, task.final_client, runner, schedule.seed)
+        if read.kind == "motifs" and client.view.edges != task.client.view.edges:
+            runner.derived[read] = derive(read, client, runner, schedule.seed)
     key = derive_key(schedule.seed, "inference")
-    return LayerWise(task.final_client, runner, schedule.most_neighbours, key).embed(
-        model.embeddings
-    )
+    return LayerWise(client, runner, schedule.most_neighbours, key).embed(model.embeddings)
 
 
 def _export(job: Job, model: Model, embeddings: dict[str, NodeRows], group: Group) -> None:

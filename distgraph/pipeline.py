@@ -141,6 +141,7 @@ def _identity(config: Config, store: Store) -> checkpoints.Identity:
         map(str, store.schema.find_undirected(config.graph.undirected))
     )
     identity["graph.precision"] = config.graph.precision
+    identity["graph.weighted"] = config.graph.weighted
     for section in ("model", "task", "train"):
         values = msgspec.json.decode(msgspec.json.encode(getattr(config, section)))
         identity |= {

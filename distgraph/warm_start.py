@@ -28,7 +28,7 @@ from distgraph.store.transfer import pinned
 from distgraph.tasks.base import Task
 
 SPLIT_KEYS = {"split_seed", "valid_fraction", "test_fraction", "folds", "fold", "strict"}
-SPLIT_KEYS |= {"inductive", "hidden_fraction", "keep_echoes"}
+SPLIT_KEYS |= {"inductive", "hidden_fraction", "keep_echoes", "by_time"}
 """With other values, what is held out today could have trained the earlier model."""
 
 

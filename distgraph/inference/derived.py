@@ -41,6 +41,8 @@ def check_derivable(reads: list[Derived], client: ShardClient) -> None:
 
 def derive(read: Derived, client: ShardClient, runner: Runner, seed: int) -> dict[str, NodeRows]:
     """By node type. Collective."""
+    before = None if client.view.before is None else client.view.history
+    client = client.viewing(before=before, weighted=frozenset())
     if read.kind == "motifs":
         rows = _motifs(client, runner)
     else:

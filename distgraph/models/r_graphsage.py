@@ -28,11 +28,11 @@ class RGraphSage(Model):
 
         @cache
         def first(node_type: str) -> Stage | Attributes:
-            """Dense attributes need no stage: shards average them where they lie."""
+            """Dense attributes need no stage: shards average them where they lie, if unweighted."""
             reads = input_reads(settings, needs, node_type)
             inputs = narrow_inputs(reads, settings)
             as_given = isinstance(inputs, JoinedInputs) and len(reads) == 1
-            if as_given and isinstance(reads[0], Attributes):
+            if as_given and isinstance(reads[0], Attributes) and not needs.graph.view.weighted:
                 return reads[0]
             self.parts.append(inputs)
             stage = Stage(f"input/{node_type}", node_type, reads, unchanged if as_given else inputs)

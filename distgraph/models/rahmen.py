@@ -137,8 +137,12 @@ def _means(lists: dict[int, Neighbourhood], count: int) -> torch.Tensor:
     for relation, near in lists.items():
         degrees[relation] = np.diff(near.links.offsets)
     columns = [near.links.columns * stride + relation % stride for relation, near in lists.items()]
+    weighted = any(near.links.is_weighted for near in lists.values())
     links = SparseMatrix(
-        offsets_from(degrees.ravel()), np.concatenate(columns), len(values) * stride
+        offsets_from(degrees.ravel()),
+        np.concatenate(columns),
+        len(values) * stride,
+        np.concatenate([near.links.weights for near in lists.values()]) if weighted else None,
     )
     return (links @ values.flatten(0, -2)).unflatten(0, (count, size))
 

@@ -42,7 +42,9 @@ class Inputs:
     def __init__(self, plan: Plan, repeats: Mapping[str, Array] | None = None) -> None:
         self.plan, self._repeats = plan, repeats or {}
         self.links: dict[Hashable, SparseMatrix] = {
-            tap: SparseMatrix(offsets, plan.slots[tap], len(plan.nodes[source]))
+            tap: SparseMatrix(
+                offsets, plan.slots[tap], len(plan.nodes[source]), plan.shares.get(tap)
+            )
             for read, offsets in plan.offsets.items()
             for tap, source in taps(read).items()
         }
@@ -135,6 +137,7 @@ class Runner:
                 case Derived(kind=kind):
                     found = self.derived[read][stage.node_type].fetch(nodes)
                     derived = torch.from_numpy(found).to(self.device)
+                    derived = torch.zeros_like(derived) if plan.too_early else derived
                     return identity(derived) if kind == "structural" else derived
                 case Own(source=source):
                     return _select(values[source], plan.slots[read])

@@ -20,6 +20,7 @@ class SparseMatrix:
         self, offsets: Offsets, columns: Nodes, width: int, weights: Floats | None = None
     ) -> None:
         self.offsets, self.columns, self.width = offsets, columns, width
+        self.is_weighted = weights is not None
         if weights is not None:
             self.weights = weights
 

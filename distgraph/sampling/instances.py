@@ -21,7 +21,7 @@ def sample_instances(
     many are drawn without replacement, each equally likely. Only degrees and the drawn neighbours
     are read, never a whole list. Hidden edges are dropped after the draw.
     """
-    shown = client.hiding(Hidden())
+    shown = client.hiding(Hidden(horizon=client.hidden.horizon))
     offsets, trail = np.arange(len(nodes) + 1), [nodes]
     for hop, step in enumerate(path):
         degrees = shown.ask(Degrees(step), trail[-1])

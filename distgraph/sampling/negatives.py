@@ -45,6 +45,10 @@ class Negatives:
         kinds = client.schema.node_types if node_type is None else [node_type]
         hidden = np.concatenate([hidden_nodes(client.store, client.view, kind) for kind in kinds])
         pool = np.flatnonzero(~hidden | (client.view.edges != "training")).astype(np.int32)
+        if client.view.before is not None:
+            # A node that is yet to come would learn to be nobody's neighbour.
+            present = np.concatenate([self._degrees(kind) for kind in kinds]) > 0
+            pool = pool[present] if present.any() else pool
         if self._distribution == "uniform":
             return (pool,)
         degrees = np.concatenate([self._degrees(kind) for kind in kinds])[pool]

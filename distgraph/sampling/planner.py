@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from distgraph.arrays import Nodes, Offsets
+from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact_together
 from distgraph.sampling.features import FeatureMeans, Features
@@ -30,6 +30,7 @@ from distgraph.sampling.stages import (
     taps,
     waves,
 )
+from distgraph.sampling.weighing import WeightedNeighbours, is_weighed
 
 COUNTING_WALKS = 32
 """Where far ends are sampled, their number is that of this many walks' ends. It does not follow
@@ -46,6 +47,10 @@ class Plan:
     """For `Along` and `Instances`: which of the slots belong to each of the reader's nodes."""
     attributes: dict[Read, Reply] = field(default_factory=dict)
     """The features and degrees that stages read."""
+    shares: dict[Hashable, Floats] = field(default_factory=dict)
+    """For an `Along` whose mean is weighted, each slot's share of it."""
+    too_early: bool = False
+    """Whether derived inputs know of edges that are later than the batch."""
 
 
 def plan_batch(
@@ -84,7 +89,8 @@ class _Planner:
 
     def __init__(self, client: ShardClient, fanout: int, walks: int, key: int) -> None:
         self._client, self._fanout, self._walks, self._key = client, fanout, walks, key
-        self.plan = Plan()
+        horizon = client.hidden.horizon
+        self.plan = Plan(too_early=horizon is not None and horizon.moment < client.view.history)
         self.wanted: dict[Stage, dict[Hashable, Nodes]] = defaultdict(dict)
 
     def settle(self, stages: Sequence[Stage]) -> None:
@@ -109,6 +115,11 @@ class _Planner:
                         if isinstance(read, Along) and read.loop:
                             lists = with_loops(lists, plan.nodes[stage])
                         plan.offsets[read], columns = lists
+                        if is_weighed(read, self._client.view):
+                            columns, plan.shares[read] = (
+                                columns[:1],
+                                np.require(columns[1], None, "W"),
+                            )
                         for (tap, source), nodes in zip(taps(read).items(), columns, strict=True):
                             self.wanted[source][tap] = nodes
                     case Own(source=source):
@@ -147,7 +158,8 @@ class _Planner:
                 walks = ALL if self._walks == ALL else COUNTING_WALKS
                 return np.diff(reach(client, nodes, path, walks, key).offsets)
             case _ if len(read.path) == 1:
-                return Request(Neighbours(read.path[0], self._fanout, key), nodes)
+                query = WeightedNeighbours if is_weighed(read, client.view) else Neighbours
+                return Request(query(read.path[0], self._fanout, key), nodes)
         return reach(client, nodes, read.path, self._walks, key)
 
     def _answered(self, questions: Mapping[Read, Request | Reply]) -> dict[Read, Reply]:

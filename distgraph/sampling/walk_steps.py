@@ -52,12 +52,21 @@ class Stride:
         return arrived.T
 
     def _mover(self, shard: LocalShard, part: Part, step: Step) -> Kernel:
+        if part.hidden.horizon:
+            assert not self.weighted
+            return partial(_advance_before, shard, part, step)
         offsets, (neighbours, *weights) = shard.adjacency(part.view, step)
         if self.weighted and weights:
             return partial(
                 _advance_by_weight, offsets, neighbours, shard.weight_sums(part.view, step)
             )
         return partial(_advance, offsets, neighbours)
+
+
+def _advance_before(shard: LocalShard, part: Part, step: Step, rows: Nodes, *rest: object) -> None:
+    """Only a shard that is the whole graph takes later steps, and there rows are nodes."""
+    lists, places = shard.visible(part._replace(rows=rows), step)
+    _advance(lists.offsets, lists.columns[0], places, *rest)
 
 
 @kernel
