@@ -127,9 +127,7 @@ def read_attributes(rows: Rows, spans: list[Span] | None = None) -> Columns:
         bad = ~(np.isfinite(weight) & (weight >= 0)) & batch.get("exists", True)
         rows.refuse(bad, "weight", "{} is not a weight. Write a finite number, 0 or more.")
     if "time" in rows.columns:
-        batch["time"], found = read_times(rows, batch.get("exists", True))
-        if spans is not None:
-            spans += found
+        batch["time"] = read_times(rows, [] if spans is None else spans, batch.get("exists", True))
     return batch
 
 

@@ -29,8 +29,8 @@ _REWRITES = {
 """From the usual spellings to ISO 8601 with a zone, in this order."""
 
 
-def read_times(rows: Rows, needed: Array | bool = True) -> tuple[Array, list[Span]]:
-    """The times, and their span if there are any. Only the `needed` rows must have one."""
+def read_times(rows: Rows, spans: list[Span], needed: Array | bool = True) -> Array:
+    """Their span is added to `spans`. Only the `needed` rows must have a time."""
     column = rows.columns["time"]
     if column.null_count < len(column) and not _can_be_times(column.type):
         raise rows.wrong_type("time", "timestamps, dates or numbers")
@@ -44,8 +44,9 @@ def read_times(rows: Rows, needed: Array | bool = True) -> tuple[Array, list[Spa
         far = (times < _FIRST_DATE) | (times > _LAST_DATE)
         if far.any():
             raise rows.error(int(far.argmax()), "time", "its year is not from 1 to 9999. Fix it.")
-    found = times[known]
-    return times, [Span(float(found.min()), float(found.max()), dated)] if len(found) else []
+    if len(found := times[known]):
+        spans.append(Span(float(found.min()), float(found.max()), dated))
+    return times
 
 
 def _can_be_times(kind: pa.DataType) -> bool:

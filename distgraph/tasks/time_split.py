@@ -9,7 +9,7 @@ import numpy as np
 from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.keys import shuffled
+from distgraph.sampling.keys import derive_key, draws, shuffled
 from distgraph.store.times import given_times, is_timed, show_time, time_spans, uses_dates
 from distgraph.tasks.base import TaskSettings
 
@@ -54,6 +54,11 @@ def unused_times(client: ShardClient) -> list[str]:
     return [note] if tables else []
 
 
+def in_time_order(times: Array, names: Array) -> Array:
+    """Ties go by a hash of the integers `names`. Otherwise one day's batches would follow ids."""
+    return np.lexsort((draws(derive_key("ties"), names), times))
+
+
 class TimeSplit:
     """Training ends where validation begins, and validation where the test does."""
 
@@ -69,6 +74,7 @@ class TimeSplit:
         self._dated = uses_dates(client.store)
         self.valid_from, self.test_from = self._cuts(settings, fractions, times)
         self.train_size = int(np.searchsorted(times, self.valid_from))
+        self._untested = int(np.searchsorted(times, self.test_from))
         if not self.train_size:
             span = (
                 f": they are from {self._show(times[0])} to {self._show(times[-1])}"
@@ -87,6 +93,10 @@ class TimeSplit:
         )
         self.everything = self.training.viewing(before=math.inf)
         self.notes = self._notes(times)
+
+    def divide(self, ordered: Array) -> list[Array]:
+        """Something for each example, in order of time, as train, valid and test."""
+        return np.split(ordered, [self.train_size, self._untested])
 
     def graph_for(self, role: str) -> ShardClient:
         """All that had happened when the period began."""
@@ -134,7 +144,7 @@ class TimeSplit:
         return show_time(float(time), dated=self._dated)
 
     def _notes(self, times: Array) -> list[str]:
-        store, untested = self.training.store, int(np.searchsorted(times, self.test_from))
+        store, untested = self.training.store, self._untested
         sizes = self.train_size, untested - self.train_size, len(times) - untested
         starts = times[0], self.valid_from, self.test_from
         periods = ", ".join(
