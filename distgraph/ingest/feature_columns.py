@@ -21,7 +21,7 @@ from distgraph.ingest.text_model import text_model
 from distgraph.store.buffers import to_arrow
 from distgraph.store.transforms import Column, Transform
 
-NODE_COLUMNS = ("id", "label", "split")
+NODE_COLUMNS = ("id", "label", "split", "time")
 HASHED_WIDTH = 8192
 _CODE = re.compile(r"(.*[-_ .])?(id|uuid|guid|isbn|sku|zip|zipcode|postcode)|id[-_ .].*|index")
 """The names of columns whose numbers are not quantities."""

@@ -17,12 +17,14 @@ from distgraph.ingest.ids import float_spelling, read_ids
 from distgraph.ingest.labels import join_labels
 from distgraph.ingest.sorting import Pile, sorted_ids
 from distgraph.ingest.table import Table
+from distgraph.ingest.times import read_times
 from distgraph.schema.graph import Relation, Split
 from distgraph.store import layout
 from distgraph.store.buffers import to_arrow, to_numpy
 from distgraph.store.crew import Desk
 from distgraph.store.fingerprint import ColumnDigest
 from distgraph.store.scratch import Block
+from distgraph.store.times import Span, join_spans, write_span
 from distgraph.store.transforms import Column
 from distgraph.store.writer import write_batches, write_file, write_text
 
@@ -113,7 +115,10 @@ def read_nodes(rules: FeatureRules, desk: Desk, source: NodeSource) -> NodeSet:
     table, find = source.table.noting(desk.notes), dictionary.finder(desk.scratch)
     if rows_read > ids.length:
         raise _duplicate_error(table, find, ids.length, rows_read - ids.length)
-    targets = _targets_by_node(table, find, ids.length)
+    spans: list[Span] = []
+    targets = _targets_by_node(table, find, ids.length, spans)
+    if span := join_spans(spans, table.place):
+        write_span(desk.output / layout.time_span("nodes", source.kind), span)
     for name, column in targets.items():
         digest.add(name, column)
     if targets:
@@ -125,17 +130,20 @@ def read_nodes(rules: FeatureRules, desk: Desk, source: NodeSource) -> NodeSet:
     )
 
 
-def read_targets(table: Table) -> dict[str, pa.Array]:
-    """`label` and `split` in table order, where the table has them."""
+def read_targets(table: Table, spans: list[Span] | None = None) -> dict[str, pa.Array]:
+    """Any `label`, `split` and `time`, in table order. `spans` gets those of the times."""
     names = [name for name in NODE_COLUMNS[1:] if name in table.columns]
-    labels, splits = [], []
+    labels, splits, times = [], [], []
     for rows in table.batches(names) if names else ():
         if "label" in names:
             labels.append(rows.columns["label"])
         if "split" in names:
             splits.append(read_splits(rows))
+        if "time" in names:
+            times.append(read_times(rows, [] if spans is None else spans))
     targets = {"label": join_labels(table, labels)} if labels else {}
-    return targets | ({"split": to_arrow(np.concatenate(splits))} if splits else {})
+    others = {"split": splits, "time": times}
+    return targets | {name: to_arrow(np.concatenate(p)) for name, p in others.items() if p}
 
 
 def trains(targets: Mapping[str, pa.Array]) -> Array:
@@ -170,8 +178,10 @@ def _inspect_ids(name: str, ids: Pile, digest: ColumnDigest, notes: list[str]) -
         )
 
 
-def _targets_by_node(table: Table, find: Finder, count: int) -> dict[str, pa.Array]:
-    if not (targets := read_targets(table)):
+def _targets_by_node(
+    table: Table, find: Finder, count: int, spans: list[Span]
+) -> dict[str, pa.Array]:
+    if not (targets := read_targets(table, spans)):
         return {}
     row_of_node, first = np.empty(count, np.int32), 0
     for rows in table.batches(["id"]):

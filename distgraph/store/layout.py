@@ -11,7 +11,7 @@ def ids(kind: int) -> str:
 
 
 def targets(kind: int) -> str:
-    """By node index: `label` (as given, nullable) and `split` (int8), where the table has them."""
+    """By node index: any `label` (as given, nullable), `split` (int8) and `time` (float64)."""
     return f"nodes/{kind}/targets.arrow"
 
 
