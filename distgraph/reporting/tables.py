@@ -93,6 +93,10 @@ def print_plan(plan: Mapping[str, Any]) -> None:
     _print(_table(["graph", "count"], counts), _table(["estimate", ""], rows), *notes)
 
 
+def print_rows(header: list[str], rows: Iterable[list[str]], *notes: str) -> None:
+    _print(_table(list(map(_printable, header)), rows), *notes)
+
+
 def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
     table = Table()
     for column, name in enumerate(header):
