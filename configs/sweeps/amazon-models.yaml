@@ -31,3 +31,10 @@ sweep:
     RAHMeN without attention: {<<: *rahmen, model.attention: none}
     RAHMeN with motifs: {<<: *rahmen, model.inputs: [structural, motifs]}
     RAHMeN from motifs: {<<: *rahmen, model.inputs: motifs}
+    GCN: {model.name: gcn}
+    GAT: {model.name: gat, train.epochs: 3}
+    HGT: {model.name: hgt, model.layers: 1, train.epochs: 3}
+    MAGNN: {model.name: magnn, model.heads: 1, model.instances: 10, train.epochs: 3}
+    MV-HetGNN: {model.name: mv-hetgnn}
+    metapath2vec: {model: {name: metapath2vec}, train: {epochs: 2}}
+    HERec: {model: {name: herec}, train: {epochs: 2}}

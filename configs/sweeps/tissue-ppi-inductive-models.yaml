@@ -28,3 +28,8 @@ sweep:
     R-GCN: {model.name: r-gcn}
     R-GraphSAGE: {model.name: r-graphsage}
     HAN: {model.name: han}
+    GCN: {model.name: gcn}
+    GAT: {model.name: gat}
+    HGT: {model.name: hgt, train.epochs: 2}
+    MAGNN: {model.name: magnn, model.heads: 1, model.instances: 5, train.epochs: 2}
+    MV-HetGNN: {model.name: mv-hetgnn, train.epochs: 3}
