@@ -8,21 +8,22 @@ import numpy as np
 import torch
 from torch.nn.functional import softplus
 
-from distgraph.arrays import Array, Nodes, offsets_from
+from distgraph.arrays import Array, offsets_from
 from distgraph.errors import InputError
 from distgraph.nn.group import Group
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.hiding import Newcomers, hide
+from distgraph.sampling.hiding import Hidden, Newcomers, hide
 from distgraph.sampling.keys import derive_key, pair_uniforms
 from distgraph.sampling.negatives import Distribution, Negatives
 from distgraph.sampling.queries import NeighbourAt
 from distgraph.sampling.routes import Few
 from distgraph.schema.graph import Relation, Step
-from distgraph.tasks.base import Batch, Embeddings, Losses
+from distgraph.tasks.base import Batch, Embeddings, Epoch, Losses
 from distgraph.tasks.links.pairs import Pairs, is_known, split_by_size
 from distgraph.tasks.links.protocol import LinkSettings
 from distgraph.tasks.links.scorers import PlainScorer, Similarity
 from distgraph.tasks.links.task import LinkTask
+from distgraph.tasks.links.timeline import Examples
 
 HIDDEN_AT_ONCE, MOST_HIDDEN = 0.1, 0.5
 """The share of the edges that a whole-graph step targets by default, and that any step may.
@@ -30,6 +31,11 @@ Targets are hidden, so a batch of all edges would leave none to learn from."""
 FOR_THE_SCORER = 0.2
 """The share of the pairs that trains the feature scorer and never the embeddings. Embeddings
 remember the pairs that trained them, so on those the scorer would learn to trust them too much."""
+
+
+def edges_in_batch(edges: float, given: int | None, *, whole: bool) -> int:
+    usual, most = math.ceil(edges * HIDDEN_AT_ONCE), math.ceil(edges * MOST_HIDDEN)
+    return min(given, most) if given else min(usual, most if whole else 1024)
 
 
 class LinkPredictionSettings(LinkSettings, frozen=True, kw_only=True):
@@ -45,10 +51,13 @@ class LinkPrediction(LinkTask):
 
     def __init__(self, settings: LinkPredictionSettings, client: ShardClient, group: Group) -> None:
         super().__init__(settings, client, group)
-        # An example is an entry of a neighbour list, found from these without listing the edges.
-        self._offsets = [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
-        self._sizes = [int(offsets[-1]) for offsets in self._offsets]
-        self.train_size = sum(self._sizes)
+        if self.timeline:
+            self.train_size = self.timeline.split.train_size
+        else:
+            # An example is an entry of a neighbour list, found without listing the edges.
+            self._offsets = [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
+            self._sizes = [int(offsets[-1]) for offsets in self._offsets]
+            self.train_size = sum(self._sizes)
         if not self.train_size:
             raise InputError(
                 f"No edge of {', '.join(map(str, self.targets))} is left to train on. "
@@ -67,18 +76,23 @@ class LinkPrediction(LinkTask):
     def batch_size(self, given: int | None, *, whole: bool) -> int:
         # An undirected edge is two examples, and either hides it.
         twice = any(relation in self.client.view.undirected for relation in self.targets)
-        edges = self.train_size / (1 + twice)
-        usual, most = math.ceil(edges * HIDDEN_AT_ONCE), math.ceil(edges * MOST_HIDDEN)
-        return min(given, most) if given else min(usual, most if whole else 1024)
+        return edges_in_batch(self.train_size / (1 + twice), given, whole=whole)
+
+    def begin_epoch(self, epoch: Epoch) -> bool:
+        if self.timeline:
+            self.timeline.begin_epoch(epoch.number)
+        return False
+
+    def pick(self, key: int, number: int, size: int) -> Array:
+        pick = self.timeline.split.pick if self.timeline else super().pick
+        return pick(key, number, size)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
-        edges: dict[Relation, tuple[Nodes, Nodes]] = {}
+        edges, hidden = (
+            self.timeline.batch(examples) if self.timeline else self._edges(examples, key)
+        )
         pairs, described = [], []
-        entries = split_by_size(examples, self._sizes)
-        for relation, offsets, entry in zip(self.targets, self._offsets, entries, strict=True):
-            src = (np.searchsorted(offsets, entry, side="right") - 1).astype(np.int32)
-            dst = self.client.ask(NeighbourAt(Step(relation)), src, entry - offsets[src])
-            edges[relation] = src, dst
+        for relation, entry, src, dst in edges:
             mine = self.nearby_share(relation.src, src)
             parts = {False: mine}
             if self.scorer.has_features:
@@ -88,8 +102,6 @@ class LinkPrediction(LinkTask):
                 own = Pairs(relation, src[part], dst[part], np.ones(len(part), np.bool_))
                 pairs.append(self._with_negatives(own, entry[part], key, for_scorer=for_scorer))
                 described.append(for_scorer)
-        newcomers = Newcomers(key, self.client.view) if self.settings.inductive else None
-        hidden = hide(self.client.view, edges, newcomers)
         size = sum(map(len, pairs)) // (1 + self.settings.negatives)
         return self.pair_batch(self.client.hiding(hidden), pairs, described, size)
 
@@ -106,6 +118,15 @@ class LinkPrediction(LinkTask):
                 loss = softplus(others.logsumexp(1) - edge)
             terms.setdefault("task" if scored.features is None else "scorer", []).append(loss)
         return {name: (torch.cat(each).sum(), sum(map(len, each))) for name, each in terms.items()}
+
+    def _edges(self, examples: Array, key: int) -> tuple[list[Examples], Hidden]:
+        edges, entries = [], split_by_size(examples, self._sizes)
+        for relation, offsets, entry in zip(self.targets, self._offsets, entries, strict=True):
+            src = (np.searchsorted(offsets, entry, side="right") - 1).astype(np.int32)
+            dst = self.client.ask(NeighbourAt(Step(relation)), src, entry - offsets[src])
+            edges.append((relation, entry, src, dst))
+        newcomers = Newcomers(key, self.client.view) if self.settings.inductive else None
+        return edges, hide(self.client.view, {r: (a, b) for r, _, a, b in edges}, newcomers)
 
     def _is_logistic(self, *, for_scorer: bool) -> bool:
         """Always for the feature scorer, whose scores are compared across sources too."""

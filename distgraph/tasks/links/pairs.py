@@ -8,12 +8,16 @@ import numpy as np
 
 from distgraph.arrays import Array, Nodes, chunks, key_pairs, pair_keys
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.first_edges import FirstEdges, first_edges
+from distgraph.sampling.hiding import Hidden
+from distgraph.sampling.horizons import Horizon
 from distgraph.sampling.keys import derive_key, uniforms
 from distgraph.sampling.negatives import Negatives
 from distgraph.sampling.pair_queries import Linked
 from distgraph.sampling.splits import hidden_nodes
 from distgraph.schema.graph import Relation, Split, Step
 from distgraph.store import layout
+from distgraph.store.times import is_timed
 
 Role = Literal["valid", "test"]
 ROWS_AT_ONCE = 1 << 22
@@ -57,7 +61,7 @@ def held_out(
     If there are more than about `most`, only those of a keyed share of the sources are taken.
     """
     share, key = evaluated_share(client, relation, role, most), derive_key("evaluated")
-    pieces = (_drawn if relation in client.view.drawn else _given)(client, relation, role)
+    pieces = _pieces(client, relation, role)
     pairs = joined([piece[uniforms(key, piece.src) < share] for piece in pieces])
     if pairs.exists.all():
         repeated = pairs[np.repeat(np.arange(len(pairs)), negatives)]
@@ -68,13 +72,20 @@ def held_out(
 def evaluated_share(client: ShardClient, relation: Relation, role: Role, most: int) -> float:
     view, count = client.view, client.store.relation_info(relation).count
     if relation not in view.drawn:
-        expected = sum(float(piece.exists.sum()) for piece in _given(client, relation, role))
+        expected = sum(float(piece.exists.sum()) for piece in _pieces(client, relation, role))
     elif view.inductive and role == "test":
         expected = count * view.hidden_fraction
     else:
         low, high = view.valid if role == "valid" else view.test
         expected = count * (high - low)
     return min(1.0, most / max(1.0, expected))
+
+
+def repeats(client: ShardClient, relation: Relation) -> int:
+    """The rows in the test period that only join a pair again."""
+    earlier = client.as_stored().hiding(Hidden(horizon=Horizon(client.view.test[0])))
+    later = client.store.relation_info(relation).count - earlier.degrees(Step(relation)).sum()
+    return int(later) - sum(map(len, _timed(client, relation, "test")))
 
 
 def known_steps(relation: Relation) -> list[Step]:
@@ -85,6 +96,21 @@ def known_steps(relation: Relation) -> list[Step]:
 def is_known(client: ShardClient, relation: Relation, src: Nodes, dst: Nodes) -> Array:
     steps = dict.fromkeys(map(client.schema.canonical, known_steps(relation)))
     return np.any([client.ask(Linked(step), src, dst) for step in steps], axis=0)
+
+
+def _pieces(client: ShardClient, relation: Relation, role: Role) -> Iterator[Pairs]:
+    if client.view.before is not None:
+        return _timed(client, relation, role)
+    return (_drawn if relation in client.view.drawn else _given)(client, relation, role)
+
+
+def _timed(client: ShardClient, relation: Relation, role: Role) -> Iterator[Pairs]:
+    if not is_timed(client.store, relation):
+        yield Pairs(relation, *key_pairs(np.empty(0, np.int64)), np.empty(0, np.bool_))
+        return
+    for src, dst, _ in first_edges(client, FirstEdges(Step(relation), *getattr(client.view, role))):
+        once = (src <= dst) | (relation not in client.view.undirected)
+        yield Pairs(relation, src, dst, np.ones(len(src), np.bool_))[once]
 
 
 def _given(client: ShardClient, relation: Relation, role: Role) -> Iterator[Pairs]:
@@ -105,6 +131,9 @@ def _non_edges(client: ShardClient, edges: Pairs, role: str) -> Pairs:
     """Both ends are uniform, except that an edge's hidden end stays: a new node is judged
     against pairs that have a new node too."""
     relation, everything = edges.relation, client.as_stored()
+    if client.view.before is not None:
+        # What happens after a period has no say in how that period is judged.
+        client = everything = everything.viewing(before=getattr(client.view, role)[1])
     ends, nodes = [edges.src.copy(), edges.dst.copy()], Negatives(client)
     kinds = relation.src, relation.dst
     stays = [

@@ -13,12 +13,13 @@ from distgraph.sampling.keys import draws
 from distgraph.sampling.routes import Few
 from distgraph.schema.graph import Relation, Step
 from distgraph.settings import Count, Rate
-from distgraph.tasks.base import TaskSettings
+from distgraph.store.times import is_timed
+from distgraph.tasks.time_split import TimeSettings, check_fractions, splits_by_time
 
 VALID_SHARE_OF_FOLD = 0.3
 
 
-class LinkSettings(TaskSettings, frozen=True, kw_only=True):
+class LinkSettings(TimeSettings, frozen=True, kw_only=True):
     target: str | int | list[str | int] | None = None
     valid_fraction: Rate = 0.05
     test_fraction: Rate = 0.1
@@ -50,6 +51,32 @@ def choose_targets(
     raise InputError(f"Several relations could be predicted. Set task.target: {names}.")
 
 
+def links_by_time(settings: LinkSettings, client: ShardClient, targets: list[Relation]) -> bool:
+    store = client.store
+    timed = [relation for relation in targets if is_timed(store, relation)]
+    given = any("split" in store.relation_info(relation).columns for relation in timed)
+    if not splits_by_time(settings, f"edges/{targets[0]}", timed=bool(timed), given=given):
+        return False
+    if settings.folds or settings.fold or settings.inductive:
+        raise InputError(
+            f"{timed[0]} has times, so it is split by time, which goes with neither task.folds nor "
+            "task.inductive. Remove those, or set task.by_time=false for a random split."
+        )
+    for group in _groups(client, timed, strict=False):
+        if timeless := [relation for relation in group if not is_timed(store, relation)]:
+            raise InputError(
+                f"{' and '.join(map(str, group))} join the same pairs, but {timeless[0]} has no "
+                "`time` column, so it would give the future away. Add one, or remove that table."
+            )
+    return True
+
+
+def without_given_split(client: ShardClient, targets: list[Relation]) -> ShardClient:
+    """A split by time takes the place of the targets' `split` columns."""
+    given = any(client.store.relation_info(relation).held_out for relation in targets)
+    return client.viewing(edges="all") if given else client
+
+
 def training_graph(
     settings: LinkSettings, client: ShardClient, targets: list[Relation]
 ) -> ShardClient:
@@ -69,10 +96,8 @@ def training_graph(
         valid, test = (start, middle), (middle, end)
     elif settings.fold:
         raise InputError("Config key task.fold needs task.folds, the number of folds. Add it.")
-    elif valid[1] >= 1:
-        raise InputError(
-            "task.valid_fraction and task.test_fraction leave nothing to train on. Lower them."
-        )
+    else:
+        check_fractions(settings.valid_fraction, settings.test_fraction)
     ends = {kind for relation in targets for kind in (relation.src, relation.dst)}
     return client.viewing(
         drawn=frozenset(drawn),

@@ -18,10 +18,17 @@ from distgraph.tasks.base import MOST_VALIDATED, Batch, Embeddings, Predict, Sco
 from distgraph.tasks.links.evaluation import Evaluation
 from distgraph.tasks.links.judges import Judges
 from distgraph.tasks.links.metrics import pair_metrics
-from distgraph.tasks.links.pairs import Pairs, held_out, split_by_size
-from distgraph.tasks.links.protocol import LinkSettings, choose_targets, training_graph
+from distgraph.tasks.links.pairs import Pairs, Role, held_out, split_by_size
+from distgraph.tasks.links.protocol import (
+    LinkSettings,
+    choose_targets,
+    links_by_time,
+    training_graph,
+)
 from distgraph.tasks.links.scorers import LinkScorer, PlainScorer, pair_features
 from distgraph.tasks.links.seeds import gather_seeds
+from distgraph.tasks.links.timeline import Timeline
+from distgraph.tasks.time_split import unused_times
 
 WEIGHT_OF_PLAIN = 0.1
 """The counts alone can saturate the score within an epoch. The embeddings are exported too, so
@@ -46,9 +53,15 @@ class LinkTask(Task):
 
     def __init__(self, settings: LinkSettings, client: ShardClient, group: Group) -> None:
         targets = choose_targets(settings, client, all_by_default=self.all_relations_by_default)
-        settings = msgspec.structs.replace(settings, target=[str(target) for target in targets])
-        super().__init__(settings, training_graph(settings, client, targets), group)
-        self.targets = targets
+        by_time = links_by_time(settings, client, targets)
+        settings = msgspec.structs.replace(settings, target=[*map(str, targets)], by_time=by_time)
+        timeline = Timeline(settings, client, targets) if by_time else None
+        graph = timeline.split.training if timeline else training_graph(settings, client, targets)
+        super().__init__(settings, graph, group)
+        self.targets, self.timeline = targets, timeline
+        self.notes += timeline.split.notes if timeline else unused_times(client)
+        if timeline:
+            self.final_client = timeline.split.everything
         if settings.inductive:
             self.final_client = self.client.viewing(edges="revealed")
         self.counter = PairCounter(self.client)
@@ -136,8 +149,19 @@ class LinkTask(Task):
         return scoring
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
-        judges = Judges(self.final_client, embeddings, self.scorer)
-        return Evaluation(self.settings, self.client, judges).run(self.targets, predict)
+        def judges(role: Role) -> Judges:
+            if not self.timeline:
+                return final
+            graph = self.timeline.split.graph_for(role)
+            unchanged = graph.view == self.final_client.view
+            return Judges(graph, embeddings if unchanged else self.embed_from(graph), self.scorer)
+
+        final = Judges(self.final_client, embeddings, self.scorer)
+        metrics = Evaluation(self.settings, self.client, judges).run(self.targets, predict)
+        if self.timeline:
+            repeats = "in the graph, but only a pair's first edge is an example"
+            metrics["protocol"] |= self.timeline.split.protocol() | {"repeats": repeats}
+        return metrics
 
     @cached_property
     def _valid(self) -> list[Pairs]:
