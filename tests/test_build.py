@@ -217,8 +217,8 @@ def test_a_build_imports_no_heavy_library(tmp_path):
 import sys
 from distgraph.building.build import build_store, GraphSettings
 build_store(GraphSettings(tables=sys.argv[1], store=sys.argv[1] + "/store"), 2)
-print(*sorted({"duckdb", "pandas", "ray", "torch"} & set(sys.modules)))
+print(*sorted({"pandas", "ray", "torch"} & set(sys.modules)))
 """
-    for tables, expected in (({}, ""), (TABLES, "duckdb")):
+    for tables in ({}, TABLES):
         command = [sys.executable, "-c", script, write_tables(tmp_path, tables)]
-        assert subprocess.check_output(command, text=True).strip() == expected
+        assert subprocess.check_output(command, text=True).strip() == ""

@@ -64,7 +64,6 @@ CASES = {
     "two of a table": ({PARQUET: {"src": [1], "dst": [2]}, **LINK}, "both the table"),
     "type in two cases": ({"nodes/N.csv": "id\na\nb\n", **LINK}, "'N'|'n'"),
     "empty folder": ({"nodes/n/_SUCCESS": "", **LINK}, "holds no Parquet"),
-    "split as folder": ({"edges/a__b__c/split=test/0.csv": "src,dst\n1,2\n"}, "column split"),
     "delta table": ({"nodes/n/_delta_log/0.json": "", **LINK}, "Delta"),
     "parts differ": (
         {"nodes/n/0.csv": "id,x\na,1\n", "nodes/n/1.csv": "id\nb\n", **LINK},
@@ -76,7 +75,7 @@ CASES = {
         "column label|one type",
     ),
     "missing column": ({CSV: "source,target\n1,2\n"}, "no column src|'source'"),
-    "title": ({CSV: "My edges\nsrc,dst\n1,2\n"}, "'my edges'|title"),
+    "title": ({CSV: "Edges,2024\nsrc,dst\n1,2\n"}, "'edges'|title|skip"),
     "repeated column": ({CSV: "src,dst,SRC\n1,2,3\n"}, "two columns named 'src'"),
     "second header": ({CSV: "src,dst\n1,2\nsrc,dst\n3,4\n"}, "line 3|repeats the header"),
     "endless header": ({CSV: "src,dst," + "x" * 200_000}, "cannot be read as CSV"),

@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
+from distgraph.building.inputs import find_inputs
 from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
 from distgraph.errors import InputError
 from distgraph.files import Place
-from distgraph.ingest.discovery import discover
-from distgraph.ingest.stamps import stamp_inputs
+from distgraph.ingest.stamps import Stamp, stamp_inputs
 from distgraph.store.crew import Executor, InProcess, crew_for
 from distgraph.store.manifest import FORMAT, Manifest
 from distgraph.store.reader import Store
@@ -43,21 +45,27 @@ def build_store(
     executor = executor or InProcess()
     memory = memory_budget(settings.memory, executor.processes)
     with _reported(tables, store):
-        inputs = discover(tables)
+        inputs = find_inputs(settings, tables)
         stamp = stamp_inputs(inputs)
         source = _source(settings, shards, stamp)
         if current := _current(store, source):
             remove_debris(store)
             return current
+        _protect_whole_graph(settings, store)
 
         from distgraph.building.stages import write_build  # a current store needs no Numba
 
         limit_libraries()
-        with draft_build(store) as draft, crew_for(draft, executor, memory) as crew:
+        with (
+            draft_build(store) as draft,
+            crew_for(draft, executor, memory) as crew,
+            stamp.checksums() as checksums,
+        ):
             report = progress or (lambda _: None)
             crew.notes.extend(inputs.notes)
             manifest = write_build(crew, inputs, settings, shards, source, report)
-            if stamp_inputs(discover(tables)) != stamp:
+            manifest = replace(manifest, inputs=checksums(), sampled=_is_sample(settings))
+            if stamp_inputs(find_inputs(settings, tables)).digest != stamp.digest:
                 raise InputError(f"{tables} changed while it was read. Build when it is complete.")
             if accept:
                 accept(manifest)
@@ -69,7 +77,8 @@ def current_store(settings: GraphSettings, shards: int) -> Store | None:
     """The store, if `build_store` would leave it as it is."""
     tables, store = _places(settings, shards)
     with _reported(tables, store):
-        return _current(store, _source(settings, shards, stamp_inputs(discover(tables))))
+        stamp = stamp_inputs(find_inputs(settings, tables))
+        return _current(store, _source(settings, shards, stamp))
 
 
 def check_shards(shards: int) -> None:
@@ -77,10 +86,23 @@ def check_shards(shards: int) -> None:
         raise InputError(f"A store cannot have {shards} shards. Choose from 1 to {MAX_SHARDS}.")
 
 
-def _source(settings: GraphSettings, shards: int, stamp: object) -> str:
-    recipe = FORMAT, RULES, stamp, shards, settings.unknown_ids, settings.missing_features
+def _source(settings: GraphSettings, shards: int, stamp: Stamp) -> str:
     saved = settings.transforms and read_transforms(Place.at(settings.transforms))
-    return hashlib.sha256(repr((recipe, settings.features, saved)).encode()).hexdigest()
+    recipe = FORMAT, RULES, stamp.digest, shards, settings.recipe(), saved
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()
+
+
+def _is_sample(settings: GraphSettings) -> bool:
+    shares = settings.sample.values() if isinstance(settings.sample, dict) else [settings.sample]
+    return any(share < 1 for share in shares)
+
+
+def _protect_whole_graph(settings: GraphSettings, store: Place) -> None:
+    if _is_sample(settings) and (earlier := existing_manifest(store)) and not earlier.sampled:
+        raise InputError(
+            f"{store} holds a whole graph, which a sample would replace. "
+            "With graph.sample, name another store and output."
+        )
 
 
 def _current(store: Place, source: str) -> Store | None:

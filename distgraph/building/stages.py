@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from distgraph.building.settings import GraphSettings
-from distgraph.building.tables import open_tables
+from distgraph.building.tables import dividing, open_tables
 from distgraph.building.transforms import feature_rules
 from distgraph.errors import InputError
 from distgraph.ingest.discovery import Inputs
@@ -36,7 +36,8 @@ def write_build(
 ) -> Manifest:
     """Write every file but the manifest, which is returned."""
     progress("reading nodes")
-    tables = open_tables(inputs, crew.scratch.batch_values, crew.notes)
+    divide = dividing(crew.part("sifted").map, crew.notes)
+    tables = open_tables(inputs, crew.scratch.batch_values, crew.notes, divide, settings.sample)
     rules = feature_rules(settings, tables.nodes)
     nodes = {found.name: found for found in crew.map(partial(read_nodes, rules), tables.nodes)}
     features = [

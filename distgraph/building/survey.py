@@ -1,5 +1,7 @@
 """Checks a sample of the tables and estimates their store, without building it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,19 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgraph.building.build import check_shards
+from distgraph.building.inputs import find_inputs
 from distgraph.building.memory import memory_budget
 from distgraph.building.settings import GraphSettings
-from distgraph.building.tables import open_tables
+from distgraph.building.sifting import Sieve, in_this_process, sift
+from distgraph.building.tables import Tables, open_tables
 from distgraph.building.transforms import feature_rules
 from distgraph.errors import InputError
 from distgraph.files import Place
-from distgraph.ingest.discovery import discover
 from distgraph.ingest.edges import edge_columns, read_attributes
 from distgraph.ingest.feature_settings import FeatureRules
 from distgraph.ingest.features import survey_features
 from distgraph.ingest.ids import read_ids
 from distgraph.ingest.nodes import NodeSource, check_count, read_targets, trains
 from distgraph.ingest.samples import Sample, estimate_distinct, joined_ids, sample_table
+from distgraph.ingest.table import Table
 from distgraph.schema.graph import Relation, Split
 from distgraph.store.edges import OPTIONAL_TYPES
 from distgraph.store.manifest import Manifest, NodeInfo, RelationInfo
@@ -53,21 +57,19 @@ def survey(settings: GraphSettings, shards: int) -> Survey:
         raise InputError("Surveying a graph needs graph.tables. Set it.")
     check_shards(shards)
     memory_budget(settings.memory)
-    inputs = discover(Place.at(settings.tables))
-    notes = list(inputs.notes)
-    tables = open_tables(inputs, _BATCH_VALUES, notes)
-    samples = {t.place: sample_table(t.noting(notes)) for t in tables.edges.values()}
-    rules = feature_rules(settings, tables.nodes)
-    nodes = [
-        _survey_table(source.name, sample_table(source.table.noting(notes)), rules)
-        if source.table
-        else _survey_ends(source, samples)
-        for source in tables.nodes
-    ]
-    counts = {sizes.info.name: sizes.info.count for sizes in nodes}
-    for name, count in counts.items():
-        check_count(name, count)
-    relations = [_survey_relation(r, samples[t.place], counts) for r, t in tables.edges.items()]
+    notes: list[str] = []
+    with sampled_tables(settings, notes) as (tables, samples):
+        rules = feature_rules(settings, tables.nodes)
+        nodes = [
+            _survey_table(source.name, samples[source.table], rules)
+            if source.table
+            else _survey_ends(source, samples)
+            for source in tables.nodes
+        ]
+        counts = {sizes.info.name: sizes.info.count for sizes in nodes}
+        for name, count in counts.items():
+            check_count(name, count)
+        relations = [_survey_relation(r, samples[t], counts) for r, t in tables.edges.items()]
     manifest = _manifest(nodes, relations, shards, notes)
     return Survey(
         manifest,
@@ -75,6 +77,30 @@ def survey(settings: GraphSettings, shards: int) -> Survey:
         {n.info.name: n.feature_bytes for n in nodes if n.info.features},
         *store_bytes(nodes, relations, shards),
     )
+
+
+@contextmanager
+def sampled_tables(
+    settings: GraphSettings, notes: list[str]
+) -> Iterator[tuple[Tables, dict[Table, Sample]]]:
+    """The tables as a build would open them, and a sample of each."""
+    inputs, samples = find_inputs(settings, Place.at(str(settings.tables))), {}
+    notes += inputs.notes
+
+    def divide(table: Table, sieve: Sieve) -> dict[str, Table]:
+        sample = sample_table(table.noting(notes))
+        if sieve.passes_all:
+            samples[table] = sample
+            return {sieve.name: table}
+        sifted = sift(share, notes, sample.table, sieve)
+        if sieve.by_relation and sifted.rows_read < sample.rows:
+            sample.table.note("a relation that is in none of the sampled rows is not shown.")
+        for name, rows in sifted.tables.items():
+            samples[rows] = Sample(rows, sifted.kept[name] * sample.rows // (sifted.rows_read or 1))
+        return sifted.tables
+
+    with in_this_process(notes) as share:
+        yield open_tables(inputs, _BATCH_VALUES, notes, divide, settings.sample), samples
 
 
 def _manifest(
@@ -106,12 +132,12 @@ def _survey_table(name: str, sample: Sample, rules: FeatureRules) -> NodeSizes:
     return NodeSizes(info, node_bytes, round(non_zeros * sample.rows), training)
 
 
-def _survey_ends(source: NodeSource, samples: dict[Place, Sample]) -> NodeSizes:
+def _survey_ends(source: NodeSource, samples: dict[Table, Sample]) -> NodeSizes:
     """A type without a table has at least the nodes of its largest column of edge ends."""
     count, seen = 0, []
     for table, end in source.id_columns:
-        ids = _ids(samples[table.place], end)
-        count = max(count, estimate_distinct(ids, samples[table.place].rows))
+        ids = _ids(samples[table], end)
+        count = max(count, estimate_distinct(ids, samples[table].rows))
         seen.append(pc.unique(ids))
     distinct = pc.unique(joined_ids(seen))
     info = NodeInfo(source.name, max(count, len(distinct)), None, [])

@@ -7,6 +7,12 @@ import pyarrow.compute as pc
 from distgraph.arrays import Array, pair_keys
 from distgraph.datasets.columns import Tables, edge_table, table
 from distgraph.datasets.source import Source
+from distgraph.errors import InputError
+from distgraph.ingest.cells import read_exists, read_splits
+from distgraph.ingest.folders import gatne_files
+from distgraph.ingest.ids import read_ids
+from distgraph.ingest.mapping import TableSettings
+from distgraph.ingest.table import Table
 from distgraph.schema.graph import Split
 from distgraph.store.buffers import to_numpy
 
@@ -76,18 +82,19 @@ def tissue_ppi_inductive(source: Source) -> Tables:
 
 def _given_rows(source: Source, splits: list[Split]) -> dict[str, Array]:
     """By relation, rows of src, dst, exists and split, from lines `relation src dst [exists]`."""
+    names = [split.name.lower() for split in splits]
+    files = gatne_files(source.place, {n: source.file(f"{n}.txt") for n in names}, TableSettings())
     parts: dict[str, list[Array]] = {}
-    types = {"f0": pa.string(), "f1": pa.int64(), "f2": pa.int64(), "f3": pa.int64()}
-    for split in splits:
-        lines = source.text(f"{split.name.lower()}.txt", separator=" ", types=types)
-        for relation in pc.unique(lines["f0"]):
-            chosen = lines.filter(pc.equal(lines["f0"], relation))
-            columns = [to_numpy(column.combine_chunks()) for column in chosen.columns[1:]]
-            if split == Split.TRAIN:
-                columns[2:] = [np.ones(len(chosen), np.int64)]
-            src, dst, exists = columns
-            rows = np.column_stack([src, dst, exists, np.full(len(src), split)])
-            parts.setdefault(relation.as_py(), []).append(rows)
+    try:
+        lines = Table(files, ("src", "dst"), 1 << 19)
+        for batch in lines.batches(lines.columns):
+            ends = [to_numpy(read_ids(batch, end).cast(pa.int64())) for end in ("src", "dst")]
+            rows = np.column_stack([*ends, read_exists(batch), read_splits(batch)])
+            relations = pc.dictionary_encode(batch.columns["relation"])
+            for code, relation in enumerate(relations.dictionary.to_pylist()):
+                parts.setdefault(relation, []).append(rows[to_numpy(relations.indices) == code])
+    except InputError as error:
+        raise ValueError(str(error)) from None  # the remedy is another copy, not a setting
     if odd := [name for name in parts if not name.replace("_", "").isalnum()]:
         raise ValueError(f"{odd[0]!r} is not a relation's name")
     return {relation: np.concatenate(rows) for relation, rows in parts.items()}

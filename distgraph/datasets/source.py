@@ -41,10 +41,14 @@ class Source:
             return self.find(*names)
         return min(found, key=lambda file: (file.path.count("/"), file.path), default=None)
 
-    def read(self, *names: str) -> bytes:
+    def file(self, *names: str) -> Place:
         file = self.find(*names)
         if file is None:
             raise InputError(f"{self.place} has no {names[0]}. Give --source a complete copy.")
+        return file
+
+    def read(self, *names: str) -> bytes:
+        file = self.file(*names)
         return gzip.decompress(file.read()) if file.name.endswith(".gz") else file.read()
 
     def arrays(self, name: str) -> Any:

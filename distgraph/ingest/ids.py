@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgraph.ingest.cells import is_text, is_true, matches, try_cast
+from distgraph.ingest.limits import MAX_ID_BYTES
 from distgraph.ingest.rows import Rows
 from distgraph.store.buffers import text_bytes, to_arrow, to_numpy
 
@@ -37,7 +38,10 @@ def _text_ids(rows: Rows, name: str) -> pa.Array:
         if (text_bytes(text)[1] == ord("\n")).any():
             broken = is_true(pc.match_substring(text, "\n"))
             rows.refuse(broken, name, "the id {} spans lines. Close its quote.")
-    rows.refuse(to_numpy(pc.binary_length(text)) == 0, name, _MISSING)
+    lengths = to_numpy(pc.binary_length(text))
+    rows.refuse(lengths == 0, name, _MISSING)
+    too_long = f"an id has at most {MAX_ID_BYTES:,} bytes, and {{}} has more. Use a shorter key."
+    rows.refuse(lengths > MAX_ID_BYTES, name, too_long)
     return text
 
 

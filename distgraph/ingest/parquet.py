@@ -3,29 +3,29 @@
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distgraph.errors import InputError
-from distgraph.files import Place
-from distgraph.ingest.rows import Rows, column_names
+from distgraph.ingest.mapping import TableSettings
+from distgraph.ingest.part import Part, PartFile
+from distgraph.ingest.rows import Rows
 
 PIECE_VALUES = 1 << 23
 """A file is read in pieces of whole row groups, each with at least this many values."""
 
 
-class ParquetPart:
-    def __init__(self, file: Place) -> None:
-        self.file = file
+class ParquetPart(Part):
+    def __init__(self, file: PartFile, settings: TableSettings) -> None:
+        self.file = file.place
         with self._open() as reader:
             schema, metadata = reader.schema_arrow, reader.metadata
-        names = column_names(file, schema.names)
-        self.types = dict(zip(names, map(_plain_type, schema.types), strict=True))
+        super().__init__(file, schema.names, list(map(_plain_type, schema.types)), settings)
         self.is_empty = not metadata.num_rows
-        self._given_name = dict(zip(names, schema.names, strict=True))
+        self.header: list[str] = schema.names
         groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
         self.group_rows: list[int] = [group.num_rows for group in groups]
         self._group_values = [
@@ -35,6 +35,8 @@ class ParquetPart:
         self._most_values: int | None = None
 
     def pieces(self) -> list[Self]:
+        if self._stretches is not None:
+            return [self]
         pieces, start, values = [], 0, 0
         for stop, group_values in enumerate(self._group_values, 1):
             values += group_values
@@ -57,25 +59,24 @@ class ParquetPart:
         piece._group_values = self._group_values[start:stop]
         return piece
 
-    def batches(self, names: Sequence[str], batch_values: int, _notes: list[str]) -> Iterator[Rows]:
-        given = [self._given_name[name] for name in names]
+    def _read(self, columns: dict[str, int], batch_values: int, notes: list[str]) -> Iterator[Rows]:
+        given = {name: self.header[position] for name, position in columns.items()}
         with self._open() as reader:
             groups = range(self._first_group, self._first_group + len(self.group_rows))
-            size = max(batch_values // self._values_in_a_row(reader, groups, names), 1)
+            size = max(batch_values // self._values_in_a_row(reader, groups, given), 1)
             first = self._first_row
-            batches = reader.iter_batches(size, list(groups), given, use_threads=False)
+            wanted = list(dict.fromkeys(given.values()))
+            batches = reader.iter_batches(size, list(groups), wanted, use_threads=False)
             most = self._most_values and -(-self._most_values // batch_values)
             for batch in itertools.islice(batches, most):
-                columns = {
-                    name: batch[self._given_name[name]].cast(self.types[name]) for name in names
-                }
-                yield Rows(self.file, columns, range(first, first + len(batch)))
+                cells = {name: batch[given[name]].cast(self.types[name]) for name in given}
+                yield Rows(self.file, cells, range(first, first + len(batch)))
                 first += len(batch)
 
-    def _values_in_a_row(self, reader: pq.ParquetFile, groups: range, names: Sequence[str]) -> int:
+    def _values_in_a_row(self, reader: pq.ParquetFile, groups: range, names: dict[str, str]) -> int:
         """In the widest row group. Eight bytes of text count as one value."""
-        given = {self._given_name[name] for name in names}
-        lists = tuple(f"{self._given_name[n]}." for n in names if self.types[n].num_fields)
+        given = set(names.values())
+        lists = tuple(f"{names[n]}." for n in names if self.types[n].num_fields)
         widest = 1
         for group in map(reader.metadata.row_group, groups):
             leaves = map(group.column, range(group.num_columns))

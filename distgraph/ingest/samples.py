@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from distgraph.ingest.cells import is_text
 from distgraph.ingest.parquet import ParquetPart
+from distgraph.ingest.part import Part
 from distgraph.ingest.table import Table
 from distgraph.ingest.text import TextPart
 from distgraph.store.buffers import to_numpy
@@ -29,7 +30,7 @@ def sample_table(table: Table) -> Sample:
     pieces = [piece for part in table.parts for piece in part.pieces()]
     parquet = [piece for piece in pieces if isinstance(piece, ParquetPart)]
     texts = [piece for piece in pieces if isinstance(piece, TextPart)]
-    heads: list[ParquetPart | TextPart] = [
+    heads: list[Part] = [
         parquet[i].head(SAMPLE_VALUES // min(len(parquet), _PLACES)) for i in _spread(len(parquet))
     ]
     sizes = [part.file.fs.size(part.file.path) for part in texts]

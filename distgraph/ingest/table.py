@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from distgraph.errors import InputError
-from distgraph.ingest.discovery import TableFiles, is_parquet
+from distgraph.ingest.folders import TableFiles, is_parquet
 from distgraph.ingest.parquet import ParquetPart
+from distgraph.ingest.part import Part
 from distgraph.ingest.rows import Rows, shorten
 from distgraph.ingest.text import TextPart
 
@@ -17,9 +18,16 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__|unnamed: 0(\.\d+)?")
 class Table:
     def __init__(self, files: TableFiles, required: Sequence[str], batch_values: int) -> None:
         self.place = files.place
+        self.is_of_edges = "src" in required
+        self._called = f"{files.place.parent.name}/{files.place.name}"
         self._batch_values = batch_values
         self._notes: list[str] = []
-        parts = [ParquetPart(f) if is_parquet(f) else TextPart(f) for f in files.parts]
+        parts: list[Part] = [
+            ParquetPart(file, files.settings)
+            if is_parquet(file.place)
+            else TextPart(file, files.settings, required)
+            for file in files.parts
+        ]
         self.parts = [part for part in parts if not part.is_empty]
         described = self.parts or parts[:1]
         self.columns = _data_columns(described[0])
@@ -39,9 +47,20 @@ class Table:
         """Consecutive tables that can be read side by side. They depend on the files alone."""
         return [self.restricted([piece]) for part in self.parts for piece in part.pieces()]
 
-    def restricted(self, parts: list[ParquetPart | TextPart]) -> Self:
+    def restricted(self, parts: list[Part]) -> Self:
         table = copy.copy(self)
         table.parts = parts
+        return table
+
+    def without(self, column: str) -> Self:
+        table = copy.copy(self)
+        table.columns = [name for name in self.columns if name != column]
+        return table
+
+    def divided(self, name: str, parts: list[Part], columns: list[str]) -> Self:
+        """The rows of one relation or type, after they were set aside."""
+        table = self.restricted(parts)
+        table.columns, table._called = columns, f"{self._called} ({name})"
         return table
 
     def noting(self, notes: list[str]) -> Self:
@@ -51,21 +70,21 @@ class Table:
         return table
 
     def note(self, text: str) -> None:
-        self._notes.append(f"{self.place.parent.name}/{self.place.name}: {text}")
+        self._notes.append(f"{self._called}: {text}")
 
 
-def _data_columns(part: ParquetPart | TextPart) -> list[str]:
+def _data_columns(part: Part) -> list[str]:
     return [name for name in part.types if not _PANDAS_INDEX.fullmatch(name)]
 
 
-def _check_required(part: ParquetPart | TextPart, required: Sequence[str]) -> None:
+def _check_required(part: Part, required: Sequence[str]) -> None:
     for name in required:
         if name not in part.types:
             found = shorten(", ".join(map(repr, part.types)))
-            remedy = f"The table needs {' and '.join(required)}; rename or add that column."
+            remedy = f"Rename a column, or map it in the config, as in `columns: {{{name}: NAME}}`."
             if isinstance(part, TextPart):
                 remedy += (
-                    " The header must be the first line, with no title or comment above it,"
-                    " and separated by commas, semicolons, tabs or |."
+                    " If that line is a title, set `skip`; if the file has no header, set `names`."
+                    " `distgraph init FOLDER` writes such a config."
                 )
             raise InputError(f"{part.file} has no column {name}, only {found}. {remedy}")
