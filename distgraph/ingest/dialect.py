@@ -160,7 +160,7 @@ def _is_row(comment: str, separator: str, rows: list[Cells], ends: Sequence[int]
 def find_separator(lines: list[Line]) -> str:
     """The one that cuts most lines alike. Spaces win a tie only as in "1 2 0,5"."""
 
-    def merit(separator: str) -> tuple[int, bool]:
+    def merit(separator: str, lines: list[Line]) -> tuple[int, bool]:
         rows = [split_line(line, separator) for _, line in lines]
         if separator == SPACES:  # not as in "1, 2"
             rows = [row for row in rows if not any({c[:1], c[-1:]} & set(",;|") for c in row)]
@@ -168,9 +168,10 @@ def find_separator(lines: list[Line]) -> str:
         commas = all(re.fullmatch(r"\d+,\d+", "".join(row[2:3])) for row in rows)
         return max(widths.values(), default=0), separator == SPACES and commas and bool(rows)
 
-    # A title may have as many words as a row has cells, so it gets no vote.
-    lines = lines[min(len(lines) // 2, _TITLE_LINES) :][:50]
-    return max(_SEPARATORS, key=merit)
+    # A title may have as many words as a row has cells, so the top votes only if nothing else does.
+    body = lines[min(len(lines) // 2, _TITLE_LINES) :][:50]
+    best = max(_SEPARATORS, key=lambda separator: merit(separator, body))
+    return best if merit(best, body)[0] else max(_SEPARATORS, key=lambda s: merit(s, lines[:50]))
 
 
 def _filled_width(row: Cells) -> int:
@@ -196,7 +197,7 @@ def judge_first(
     rows: list[Cells], ends: Sequence[int]
 ) -> Literal["row", "header", "odd", "unsure"]:
     """Whether the first of some lines is a row like the others. `ends` are the columns of ids."""
-    first, *rest = rows
+    first, rest = rows[0], [row for row in rows if row != rows[0]]  # a header may be repeated
     own = [first[at] for at in ends if at < len(first)]
     others = {row[at] for row in rest for at in ends if at < len(row)}
     forms = set(map(_form, others))
