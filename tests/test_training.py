@@ -63,7 +63,7 @@ def test_exports_give_the_reported_scores_under_the_users_ids(tmp_path):
 def test_early_stopping_exports_the_best_epoch(tmp_path):
     config = config_for(tmp_path, model="r-graphsage")
     metrics = train(config, "train.patience=4", "train.learning_rate=0.1")
-    valid = [epoch["valid"]["loss"] for epoch in metrics["history"]]
+    valid = [epoch["valid"]["calibrated_loss"] for epoch in metrics["history"]]
     best = int(np.argmin(valid)) + 1
     assert (metrics["best_epoch"], len(valid)) == (best, best + 4)
     train(config, f"train.epochs={best}", "train.learning_rate=0.1", f"output={tmp_path}/short")

@@ -45,8 +45,8 @@ class NodeClassificationSettings(TaskSettings, frozen=True, kw_only=True):
     test_fraction: Rate = 0.2
     select: Literal["loss", "calibrated_loss", "macro_f1", "micro_f1"] | None = None
     protocols: bool = True
-    label_propagation: bool = False
-    self_training: bool = False
+    label_propagation: bool = True
+    self_training: bool = True
     guesses_per_label: Count = 2
     guess_weight: Positive = 1.0
 
