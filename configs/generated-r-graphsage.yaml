@@ -8,6 +8,7 @@ model:
 task:
   kind: node-classification
   protocols: false
+  label_propagation: false
 train:
   epochs: 2
   steps_per_epoch: 25
