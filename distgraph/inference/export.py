@@ -39,18 +39,18 @@ def embedding_tables(rows: NodeRows, ids: pa.Array, relations: Sequence[str]) ->
 
 
 @contextmanager
-def part_files(place: Place, rank: int) -> Iterator[Callable[[str, pa.Table], None]]:
+def part_files(place: Place, rank: int) -> Iterator[Callable[..., None]]:
     """A function that appends a table to this worker's file in the folder of the given name."""
     writers: dict[str, pq.ParquetWriter] = {}
 
-    def append(name: str, table: pa.Table) -> None:
+    def append(name: str, table: pa.Table, row_group_size: int | None = None) -> None:
         if name not in writers:
             part = place / folder_name(name) / f"part-{rank:05d}.parquet"
             file = stack.enter_context(part.open_for_writing())
             # Learned floats neither repeat nor compress.
             writer = pq.ParquetWriter(file, table.schema, use_dictionary=False, compression=None)
             writers[name] = stack.enter_context(writer)
-        writers[name].write_table(table)
+        writers[name].write_table(table, row_group_size)
 
     with ExitStack() as stack:
         yield append

@@ -60,16 +60,18 @@ class LayerWise:
     def embed(self, outputs: Mapping[str, Stage]) -> dict[str, NodeRows]:
         """Collective."""
         for stage, finished in stage_order(list(outputs.values())):
-            count = self._client.count(stage.node_type)
-            self._done[stage] = NodeRows(count, self._run(stage), self._group)
+            self._done[stage] = self._rows(stage)
             for source in finished:
                 del self._done[source]
         return {name: self._done[stage] for name, stage in outputs.items()}
 
-    def _run(self, stage: Stage) -> Floats:
+    def _rows(self, stage: Stage) -> NodeRows:
+        count = self._client.count(stage.node_type)
         if stage.compute is unchanged and isinstance(stage.reads[0], Learned):
-            return self._runner.tables[stage.name].weights
-        nodes = owned_nodes(self._client.count(stage.node_type), self._group)
+            return NodeRows(count, self._runner.tables[stage.name].weights, self._group)
+        return NodeRows(count, self._run(stage, owned_nodes(count, self._group)), self._group)
+
+    def _run(self, stage: Stage, nodes: Nodes) -> Floats:
         result, filled = None, 0
         for chunk in self._chunks(stage, nodes):
             plan = plan_stage(self._client, stage, chunk, self._walks, self._key)

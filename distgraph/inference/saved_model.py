@@ -19,6 +19,8 @@ from distgraph.store.buffers import to_numpy
 from distgraph.store.reader import Store
 
 MODEL, WEIGHTS, ROWS = "model", "weights.safetensors", "rows"
+GROUP_NUMBERS = 1 << 16
+"""In a row group of saved rows, which is the least that can be read to embed a few new nodes."""
 NamedRows = tuple[str, str, NodeRows]
 """The name under which rows are saved, their node type, and this worker's part of them."""
 
@@ -42,7 +44,7 @@ def save_rows(runner: Runner, store: Store, results: Place) -> None:
     with part_files(results / MODEL / ROWS, runner.group.rank) as append:
         for name, kind, rows in (*learned_rows(runner, store), *derived):
             for table in embedding_tables(rows, store.ids(kind), ()):
-                append(name, table)
+                append(name, table, max(1, GROUP_NUMBERS // rows.local.shape[-1]))
 
 
 def rows_folder(results: Place, name: str) -> Place:

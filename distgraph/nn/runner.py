@@ -77,6 +77,8 @@ class Runner:
         """Sees the attention weights of passes outside training."""
         self.derived: dict[Derived, Mapping[str, NodeRows]] = {}
         """Filled in by the caller, for every such read."""
+        self.frozen: dict[str, NodeRows] = {}
+        """By stage name, saved rows that stand in for a table."""
         self.table_types = {stage.name: stage.node_type for stage in needed_stages(stages)}
         self.tables = {
             stage.name: Table(
@@ -129,6 +131,8 @@ class Runner:
                 case Attributes() | AttributeMean() | Degree():
                     given = inputs.attributes[read]
                     return given.to(self.device) if isinstance(given, torch.Tensor) else given
+                case Learned() if stage.name in self.frozen:
+                    return torch.from_numpy(self.frozen[stage.name].fetch(nodes)).to(self.device)
                 case Learned():
                     table, exchange = self.tables[stage.name], Exchange(nodes, self.group)
                     learned = torch.from_numpy(exchange.fetch(table.weights)).to(self.device)

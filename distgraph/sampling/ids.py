@@ -26,17 +26,22 @@ def locate_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
     given = _as_arrow(ids, node_type)
     if not len(given) or not len(known):
         return np.full(len(given), -1, np.int32)
-    if known.type == given.type == pa.int64():
-        places = np.searchsorted(to_numpy(known), to_numpy(given))
-    elif known.type == pa.int64():
+    if known.type == pa.int64() and given.type != known.type:
         numbers = [int(text) if _is_integer(text) else 0 for text in given.to_pylist()]
         places = np.searchsorted(to_numpy(known), numbers)
     else:
-        given = given.cast(pa.large_string())
-        places = _search_texts(*text_bytes(known), *text_bytes(given))
+        given = given.cast(known.type)
+        places = count_below(known, given)
     places = places.clip(max=len(known) - 1)
     same = pc.equal(known.take(to_arrow(places)).cast(given.type), given)
     return np.where(to_numpy(same), places, -1).astype(np.int32)
+
+
+def count_below(known: pa.Array, given: pa.Array) -> Array:
+    """For each id, how many of the ascending `known` are smaller. Both have one Arrow type."""
+    if known.type == pa.int64():
+        return np.searchsorted(to_numpy(known), to_numpy(given))
+    return _search_texts(*text_bytes(known), *text_bytes(given))
 
 
 def _as_arrow(ids: Any, node_type: str) -> pa.Array:

@@ -126,7 +126,7 @@ def waves(outputs: Iterable[Stage], *, training: bool) -> list[list[Stage]]:
     for stage in reversed(order):
         for source in sources(stage, training=training):
             depth[source] = max(depth[source], depth[stage] + 1)
-    return [[s for s in order if depth[s] == level] for level in range(max(depth.values()) + 1)]
+    return [[s for s in order if depth[s] == level] for level in sorted(set(depth.values()))]
 
 
 def needed_stages(outputs: Iterable[Stage], *, training: bool = True) -> list[Stage]:

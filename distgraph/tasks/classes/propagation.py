@@ -56,8 +56,10 @@ class Propagation:
             return None, {"used": False}
         vectors = rows.fetch(self._judges if rows.group.rank == 0 else self._judges[:0])
         record = rows.group.gather(self._judge(vectors) if rows.group.rank == 0 else {})[0]
-        if not record["used"]:
-            return None, record
+        return self.apply(rows, record) if record["used"] else None, record
+
+    def apply(self, rows: NodeRows, record: dict[str, Any]) -> Array:
+        """Move the embeddings by the weights of a record, and return their nodes' classes."""
         weights = torch.tensor([record["logits_weight"], *record["weights"].values()])
         moves = self._moves() / max(record["logits_weight"], SMALLEST_SCALE)
         predicted = []
@@ -66,7 +68,7 @@ class Propagation:
             terms = self._terms(nodes, own)
             predicted.append((terms @ weights).argmax(1).numpy())
             own += (terms[..., 1:] @ weights[1:] @ moves).numpy().reshape(own.shape)
-        return np.concatenate(predicted), record
+        return np.concatenate(predicted)
 
     def _judge(self, vectors: Floats) -> dict[str, Any]:
         """The votes must lower the cross-validated loss by more than its standard error."""
