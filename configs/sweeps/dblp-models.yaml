@@ -19,6 +19,12 @@ sweep:
   seeds: 3
   metrics: [svm.0.2.macro_f1, svm.macro_f1, test.nmi, test.ari]
   systems:
+    metapath2vec:
+      model: {name: metapath2vec, metapaths: [author-paper-conference-paper-author]}
+      train.epochs: 6
+    HERec:
+      model: {name: herec, metapaths: [author-paper-conference-paper-author]}
+      train.epochs: 8
     GCN:
       model: {name: gcn, layers: 1}
       grid: &each-metapath
@@ -34,3 +40,8 @@ sweep:
     R-GCN: {model: {name: r-gcn}, train.weight_decay: 0.01}
     R-GraphSAGE: {model: {name: r-graphsage}, train.weight_decay: 0.01}
     RAHMeN: {model: {name: rahmen, dropout: 0.6}, train.weight_decay: 0.01}
+    GATNE-T: {model: {name: gatne, variant: transductive}, train.epochs: 8}
+    GATNE-I: {model: {name: gatne, variant: inductive}, train.epochs: 4}
+    MNE: {model: {name: mne}, train.epochs: 8}
+    DeepWalk: {model: {name: deepwalk}, train.epochs: 5}
+    node2vec: {model: {name: node2vec}, train.epochs: 5}
