@@ -41,6 +41,11 @@ def input_reads(settings: ModelSettings, needs: Needs, node_type: str) -> tuple[
     return tuple(reads)
 
 
+def input_gain(reads: Sequence[Input]) -> float:
+    """Small only for sparse attributes. A small map of dense inputs slows a link loss."""
+    return INPUT_GAIN if _any_sparse(reads) else 1
+
+
 class InputMap(nn.Module):
     """The sum of the inputs, each dropped out and brought to `width`. A table has it already."""
 
@@ -82,7 +87,10 @@ class JoinedInputs(nn.Module):
 def narrow_inputs(reads: Sequence[Input], settings: ModelSettings) -> InputMap | JoinedInputs:
     """Map only what is too sparse or too wide to be passed along edges."""
     joined = JoinedInputs(reads)
-    sparse = any(isinstance(read, Attributes) and read.sparse for read in reads)
-    if sparse or joined.width > WIDEST_RAW * settings.width:
+    if _any_sparse(reads) or joined.width > WIDEST_RAW * settings.width:
         return InputMap(reads, settings.width, settings.dropout)
     return joined
+
+
+def _any_sparse(reads: Sequence[Input]) -> bool:
+    return any(isinstance(read, Attributes) and read.sparse for read in reads)
