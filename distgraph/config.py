@@ -22,7 +22,7 @@ from distgraph.tasks import TASKS
 from distgraph.tasks.base import Task, TaskSettings
 from distgraph.tasks.links.protocol import LinkSettings
 from distgraph.tasks.skip_gram import SkipGram, SkipGramSettings
-from distgraph.tasks.walked import HEAD_DEFAULTS
+from distgraph.tasks.walked import with_head_defaults
 from distgraph.training.settings import TrainSettings
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -162,11 +162,11 @@ def _parse_model_and_task(model: Any, task: Any) -> tuple[ModelSettings, TaskSet
     chosen = find_model(_choice(model, "model", "name", MODELS))
     task_type = kind.settings_type
     if not issubclass(chosen, WalkModel):
-        model = {**kind.model_defaults, **model}
+        model = {**kind.defaults_of_model(task), **model}
     elif kind is SkipGram:
         task_type, (model, task) = LinkSettings, _walks_to_model(model, task, chosen)
     else:
-        task = {**HEAD_DEFAULTS.get(task["kind"], {}), **task}
+        task = with_head_defaults(task)
     settings = parse_section(task, task_type, "task")
     return parse_section(model, chosen.settings_type, "model"), settings
 

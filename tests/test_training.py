@@ -82,13 +82,15 @@ def test_test_labels_change_nothing_that_is_learned(tmp_path):
 def test_a_drawn_split_follows_ids_not_rows_or_the_training_seed(tmp_path):
     from table_files import build
 
-    from distgraph.tasks.classes.labels import read_labels
+    from distgraph.tasks.nodes.splits import LabelColumn, NodeSettings
 
     def held_out(folder, ids, seed=0):
         nodes = {"id": ids, "label": [len(str(i)) % 2 for i in ids]}
         edges = {"src": ids[:1], "dst": ids[:1]}
         store = build(folder, {"nodes/n.parquet": nodes, "edges/n__to__n.parquet": edges})
-        return {str(store.ids("n")[i]) for i in read_labels(store, "n", seed, 0.1, 0.2).test}
+        settings = NodeSettings(kind="", split_seed=seed)
+        split = LabelColumn.of(settings, store).split(np.ones(len(ids), bool), settings)
+        return {str(store.ids("n")[i]) for i in split.test}
 
     few = held_out(tmp_path / "a", list(range(1000)))
     many = held_out(tmp_path / "b", [str(i) for i in reversed(range(2000))])
@@ -169,7 +171,7 @@ def test_a_loss_that_overflows_ends_the_run_without_results(tmp_path):
         ("id,label\na,1\nb,1\n", "has 1 different values"),
         ("id,label\na,1\nb,2.5\n", "2.5 for id 'b'"),
         ("id,label,split\na,1,train\nb,2,train\nc,,test\n", "empty for id 'c'"),
-        ("id,label,split\na,1,test\nb,2,valid\n", "No node .* train"),
+        ("id,label,split\na,1,test\nb,2,valid\n", "No labelled node .* train"),
     ],
 )
 def test_unusable_labels_are_refused(tmp_path, nodes, message):

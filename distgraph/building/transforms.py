@@ -40,7 +40,8 @@ class NodeTransform:
         parts = parts or [self._stored(Encoded(np.empty((0, self.width), np.float32), None))]
         if notes is not None:
             notes += [f"nodes/{self.node_type}: {text}" for text in self._reader.remarks(tally)]
-        stored = concatenate(parts) if self.sparse else np.concatenate(parts)
+        ragged = [part for part in parts if isinstance(part, Ragged)]
+        stored = concatenate(ragged) if self.sparse else np.concatenate(parts)
         count = len(stored.offsets) - 1 if isinstance(stored, Ragged) else len(stored)
         return scaled_rows(stored, np.arange(count, dtype=np.int32), *self._scaling)
 

@@ -16,7 +16,7 @@ from distgraph.store import layout
 from distgraph.store.buffers import to_arrow
 from distgraph.store.reader import Store
 from distgraph.tasks.base import Task
-from distgraph.tasks.node_classification import NodeClassification
+from distgraph.tasks.nodes.task import NodeTask
 
 MOST_NODES, MOST_NUMBERS = 5000, 1 << 20
 NUMBERS_AT_ONCE = 1 << 22
@@ -37,8 +37,9 @@ def _sample(node_type: str, rows: NodeRows, task: Task, types: int) -> SampledNo
     """In random order, and with vectors on rank 0 only."""
     # A classifier has seen its training nodes' labels, and they would flatter it.
     test = np.empty(0, np.int32)
-    if isinstance(task, NodeClassification) and node_type == task.target:
-        test = task.labels.test
+    for part in getattr(task, "parts", {"": task}).values():
+        if isinstance(part, NodeTask) and node_type == part.target:
+            test = part.split.test
     count, shape = len(test) or rows.count, rows.local.shape[1:]
     most = max(1, min(MOST_NODES, MOST_NUMBERS // shape[-1]) // types)
     places = shuffled(derive_key("report"), 0, min(count, most), count)
@@ -49,6 +50,8 @@ def _sample(node_type: str, rows: NodeRows, task: Task, types: int) -> SampledNo
     ]
     store = task.client.store
     ids, labels = store.ids(node_type).take(to_arrow(nodes)), _labels(store, node_type, nodes)
+    if task.settings.kind == "node-regression":  # quantities would each get a colour
+        labels = pa.nulls(len(nodes))
     return SampledNodes(node_type, ids, labels, np.concatenate(parts), len(test) > 0)
 
 

@@ -13,6 +13,7 @@ from distgraph.errors import InputError
 from distgraph.ingest import cells
 from distgraph.ingest.feature_settings import ColumnSettings, FeatureRules
 from distgraph.ingest.label_copies import label_copies
+from distgraph.ingest.labels import is_label
 from distgraph.ingest.rows import Rows, shorten
 from distgraph.ingest.symbol_columns import count_values, first_cells, judge_cells
 from distgraph.ingest.symbols import guess_separator, is_list
@@ -33,7 +34,7 @@ _VECTOR = r"(?s)\[\s*([-+.\d]|(?i:nan|inf|null|none|true|false)\b).*\]"
 
 def feature_columns(table: Table, node_type: str, rules: FeatureRules) -> list[Column]:
     """With their vocabularies, but without fill values."""
-    names = [name for name in table.columns if name not in NODE_COLUMNS]
+    names = [name for name in table.columns if name not in NODE_COLUMNS and not is_label(name)]
     if node_type in rules.saved:
         return _saved_columns(table, names, rules.saved[node_type])
     named = rules.chosen(node_type, names)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from distgraph.arrays import Array
 from distgraph.ingest import cells
+from distgraph.ingest.labels import is_label
 from distgraph.ingest.rows import Rows
 from distgraph.ingest.symbols import as_text, is_list, read_text
 from distgraph.ingest.table import Table
@@ -19,20 +20,20 @@ EVIDENCE = 10
 
 
 def label_copies(table: Table, names: Sequence[str]) -> list[str]:
-    """The columns whose values determine the label, or rise and fall exactly as it does."""
-    if not names or "label" not in table.columns:
-        return []
-    sample = _labelled_rows(table, names)
-    labels = sample.pop("label")
-    return [name for name, column in sample.items() if _gives_away(column, labels)]
+    """The columns whose values determine a label, or rise and fall exactly as it does."""
+    copies = set()
+    for label in filter(is_label, table.columns) if names else ():
+        sample = _labelled_rows(table, label, names)
+        copies |= {name for name in names if _gives_away(sample[name], sample[label])}
+    return sorted(copies)
 
 
-def _labelled_rows(table: Table, names: Sequence[str]) -> dict[str, pa.Array]:
+def _labelled_rows(table: Table, label: str, names: Sequence[str]) -> dict[str, pa.Array]:
     """The first rows with the first label and the first with any other, as tables may be sorted."""
-    parts = {name: [pa.nulls(0, pa.large_string())] for name in ("label", *names)}
+    parts = {name: [pa.nulls(0, pa.large_string())] for name in (label, *names)}
     room, first = [min(JUDGED_ROWS, max(JUDGED_CELLS // len(names), 100))] * 2, None
     for rows in table.batches(list(parts)):
-        labels = _spelt(rows, "label")
+        labels = _spelt(rows, label)
         if labels.null_count == len(labels):
             continue
         first = labels.drop_null()[0] if first is None else first
@@ -50,7 +51,7 @@ def _labelled_rows(table: Table, names: Sequence[str]) -> dict[str, pa.Array]:
     if room[1] or first is None:
         return sample
     # What the last batch held beyond the last row needed depends on its size.
-    end = np.flatnonzero(cells.is_true(pc.not_equal(sample["label"], first)))[-1] + 1
+    end = np.flatnonzero(cells.is_true(pc.not_equal(sample[label], first)))[-1] + 1
     return {name: column[:end] for name, column in sample.items()}
 
 
@@ -83,4 +84,4 @@ def _in_step(*columns: pa.Array) -> bool:
     numbers = numbers[:, np.isfinite(numbers).all(axis=0)]
     ranks = np.stack([np.sort(row).searchsorted(row) for row in numbers])
     varied = all(len(np.unique(row)) >= 2 * EVIDENCE for row in ranks)
-    return varied and bool(abs(np.corrcoef(ranks)[0, 1]) > 0.9999)
+    return varied and bool(np.abs(np.corrcoef(ranks)).min() > 0.9999)

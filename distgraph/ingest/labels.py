@@ -1,4 +1,4 @@
-"""The `label` column: as given in Parquet, and typed as a whole in CSV."""
+"""Label columns: as given in Parquet, and typed as a whole in CSV."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +10,11 @@ from distgraph.ingest.text import TextPart
 from distgraph.store.buffers import to_arrow, to_numpy
 
 
-def join_labels(table: Table, parts: list[pa.Array]) -> pa.Array:
+def is_label(column: str) -> bool:
+    return column == "label" or column.startswith("label_")
+
+
+def join_labels(table: Table, name: str, parts: list[pa.Array]) -> pa.Array:
     try:
         if any(isinstance(part, TextPart) for part in table.parts):
             text = pa.concat_arrays([part.cast(pa.large_string()) for part in parts])
@@ -26,7 +30,7 @@ def join_labels(table: Table, parts: list[pa.Array]) -> pa.Array:
     except pa.ArrowException:
         kinds = " and ".join(sorted({str(part.type) for part in parts}))
         raise InputError(
-            f"{table.place}, column label: its parts hold {kinds}. Give them one type."
+            f"{table.place}, column {name}: its parts hold {kinds}. Give them one type."
         ) from None
     return _without_empty(labels) if cells.is_text(kind) else cells.without_nan(labels)
 

@@ -14,7 +14,7 @@ from distgraph.ingest.dictionary import Finder, IdDictionary, make_dictionary
 from distgraph.ingest.feature_columns import NODE_COLUMNS, feature_columns
 from distgraph.ingest.feature_settings import FeatureRules
 from distgraph.ingest.ids import float_spelling, read_ids
-from distgraph.ingest.labels import join_labels
+from distgraph.ingest.labels import is_label, join_labels
 from distgraph.ingest.sorting import Pile, sorted_ids
 from distgraph.ingest.table import Table
 from distgraph.ingest.times import read_times
@@ -131,17 +131,18 @@ def read_nodes(rules: FeatureRules, desk: Desk, source: NodeSource) -> NodeSet:
 
 
 def read_targets(table: Table, spans: list[Span] | None = None) -> dict[str, pa.Array]:
-    """Any `label`, `split` and `time`, in table order. `spans` gets those of the times."""
-    names = [name for name in NODE_COLUMNS[1:] if name in table.columns]
-    labels, splits, times = [], [], []
+    """Any labels, `split` and `time`, in table order. `spans` gets those of the times."""
+    names = sorted(name for name in table.columns if name in NODE_COLUMNS[1:] or is_label(name))
+    labels: dict[str, list[pa.Array]] = {name: [] for name in names if is_label(name)}
+    splits, times = [], []
     for rows in table.batches(names) if names else ():
-        if "label" in names:
-            labels.append(rows.columns["label"])
+        for name, parts in labels.items():
+            parts.append(rows.columns[name])
         if "split" in names:
             splits.append(read_splits(rows))
         if "time" in names:
             times.append(read_times(rows, [] if spans is None else spans))
-    targets = {"label": join_labels(table, labels)} if labels else {}
+    targets = {name: join_labels(table, name, parts) for name, parts in labels.items() if parts}
     others = {"split": splits, "time": times}
     return targets | {name: to_arrow(np.concatenate(p)) for name, p in others.items() if p}
 

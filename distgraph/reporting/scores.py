@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-NOT_SCORES = {"history", "relations", "protocol", "cluster", "peak_memory"}
+NOT_SCORES = {"history", "relations", "protocol", "cluster", "peak_memory", "tasks"}
 
 
 def score_rows(metrics: Mapping[str, Any]) -> dict[str, dict[str, float]]:
     """The rows of a table of results, by label."""
+    if "tasks" in metrics:
+        each = ((name, score_rows(own)) for name, own in metrics["tasks"].items())
+        return {f"{name}: {label}": row for name, rows in each for label, row in rows.items()}
     rows = {"valid": metrics["valid"], "test": metrics["test"]}
     rows |= {f"test, {kind} nodes": metrics.get(kind, {}) for kind in ("warm", "cold")}
     if "plain" in metrics:

@@ -76,9 +76,10 @@ def save_transforms(store: Store, place: Place) -> None:
 def read_transforms(place: Place) -> dict[str, Transform | None]:
     """By node type, with None for one without features."""
     file = place / TRANSFORMS
+    unreadable: tuple[type[Exception], ...] = (*storage_errors(), msgspec.DecodeError)
     try:
         return msgspec.json.decode(file.read(), type=dict[str, Transform | None])
-    except (*storage_errors(), msgspec.DecodeError) as error:
+    except unreadable as error:
         raise InputError(
             f"Cannot read the feature transforms {file}: {error}. "
             "Name the model folder of a finished run, like OUTPUT/model."

@@ -28,6 +28,7 @@ EXAM_KEYS = (
     "split_seed",
     "valid_fraction",
     "test_fraction",
+    "label",
     "folds",
     "fold",
     "strict",

@@ -26,6 +26,7 @@ def rival_systems(
         known = find_model(name).settings_type.__struct_fields__
         return {"name": name} | {k: model[k] for k in SHARED_KEYS if k in model and k in known}
 
-    rivals = (name for name in RIVALS[config.task.kind] if name != config.model.name)
+    usual = RIVALS.get(config.task.kind, RIVALS["node-classification"])
+    rivals = (name for name in usual if name != config.model.name)
     defaults = {f"train.{key}": None for key in TUNED_KEYS if f"train.{key}" not in typed}
     return {name: {"model": section(name), **defaults} for name in rivals}

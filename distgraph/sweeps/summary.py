@@ -1,6 +1,7 @@
 """The contents of sweep.json: means and spreads, and what validation selects."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,8 @@ from distgraph.sweeps.design import Design
 from distgraph.sweeps.trial import Outcome
 
 FORMAT = 1
-USUAL_SELECT = ("valid.macro_f1", "valid.auc")
-USUAL_METRICS = ("test.macro_f1", "svm.macro_f1", "test.auc", "test.ap")
+USUAL_SELECT = ("valid.macro_f1", "valid.auc", "valid.rmse", "valid.weighted_loss")
+USUAL_METRICS = ("test.macro_f1", "svm.macro_f1", "test.auc", "test.ap", "test.rmse", "test.r2")
 Summary = dict[str, Any]
 
 
@@ -91,7 +92,8 @@ class Standings:
                 )
 
     def _metrics(self) -> list[str]:
-        given = self._design.settings.metrics or USUAL_METRICS
+        of_tasks = (n for n in sorted(self._known) if re.sub(r"[\w-]+/", "", n) in USUAL_METRICS)
+        given = self._design.settings.metrics or (*USUAL_METRICS, *of_tasks)
         named = (name if "." in name or name in self._known else f"test.{name}" for name in given)
         return list(dict.fromkeys([*filter(None, [self.select]), *named]))
 

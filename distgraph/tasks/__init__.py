@@ -2,11 +2,17 @@
 
 from distgraph.tasks.base import Task
 from distgraph.tasks.link_prediction import LinkPrediction
+from distgraph.tasks.multi_label import MultiLabelClassification
+from distgraph.tasks.multi_task import MultiTask
 from distgraph.tasks.node_classification import NodeClassification
+from distgraph.tasks.node_regression import NodeRegression
 from distgraph.tasks.skip_gram import SkipGram
 
 TASKS: dict[str, type[Task]] = {
     "link-prediction": LinkPrediction,
+    "multi-label-classification": MultiLabelClassification,
+    "multi-task": MultiTask,
     "node-classification": NodeClassification,
+    "node-regression": NodeRegression,
     "skip-gram": SkipGram,
 }

@@ -82,16 +82,16 @@ class Task(nn.Module):
     """Built as `Task(settings, client, group)`. Its weights are trained with the model's."""
 
     settings_type: ClassVar[type[TaskSettings]] = TaskSettings
-    featureless: ClassVar[Sequence[InputKind]] = ("ids",)
+    featureless: Sequence[InputKind] = ("ids",)
     """What a node type without attributes starts from, unless the user chooses."""
     model_defaults: ClassVar[Mapping[str, Any]] = {}
     """Keys of the model's section that have other defaults under this task."""
-    learning_rate: ClassVar[float] = 0.005
-    table_pace: ClassVar[float] = 1.0
+    learning_rate: float = 0.005
+    table_pace: float = 1.0
     """The default learning rate of tables, as a multiple of that of dense weights."""
-    prior: ClassVar[float] = 0.5
+    prior: float = 0.5
     """The default weight decay is this over the number of examples: more data needs less."""
-    batches_repeat: ClassVar[bool] = False
+    batches_repeat: bool = False
     """Whether the same examples always make the same batch, whatever the key."""
 
     train_size: int
@@ -109,6 +109,11 @@ class Task(nn.Module):
         self.node_types = self.embedded_types(settings, client)
         self.stages: list[Stage] = []
         self.notes: list[str] = []
+
+    @classmethod
+    def defaults_of_model(cls, section: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`model_defaults`, for the task's section as the user wrote it."""
+        return cls.model_defaults
 
     @classmethod
     def embedded_types(cls, settings: Any, client: ShardClient) -> list[str]:

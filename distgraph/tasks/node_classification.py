@@ -1,48 +1,42 @@
 """Node classification with a linear head and cross-entropy."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import nn
 from torch.nn.functional import cross_entropy
 
-from distgraph.arrays import Array, Floats, Nodes, chunks
-from distgraph.errors import InputError
+from distgraph.arrays import Array, Floats, Nodes
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import keyed_subset
-from distgraph.schema.graph import Relation
-from distgraph.settings import Count, Positive, Rate
+from distgraph.settings import Count, Positive
 from distgraph.store.buffers import to_arrow
 from distgraph.tasks.base import (
-    MOST_VALIDATED,
     Batch,
     Embeddings,
     Epoch,
     Losses,
     Predict,
     Scores,
-    Task,
-    TaskSettings,
 )
-from distgraph.tasks.classes.labels import LOGITS_AT_ONCE, labelled_type, read_labels
+from distgraph.tasks.classes.labels import Labels, read_classes
 from distgraph.tasks.classes.metrics import f1_scores, scaled_losses
 from distgraph.tasks.classes.propagation import Propagation
 from distgraph.tasks.classes.self_training import SelfTraining
+from distgraph.tasks.nodes.splits import NodeSettings
+from distgraph.tasks.nodes.task import NodeTask
 
 PROTOCOL_NODES = 5000
 """The most test nodes that the SVM and K-means are given."""
 
 
-class NodeClassificationSettings(TaskSettings, frozen=True, kw_only=True):
-    target: str | None = None
-    valid_fraction: Rate = 0.1
-    test_fraction: Rate = 0.2
+class NodeClassificationSettings(NodeSettings, frozen=True, kw_only=True):
     select: Literal["loss", "calibrated_loss", "macro_f1", "micro_f1"] | None = None
     protocols: bool = True
     label_propagation: bool = True
@@ -51,44 +45,35 @@ class NodeClassificationSettings(TaskSettings, frozen=True, kw_only=True):
     guess_weight: Positive = 1.0
 
 
-class NodeClassification(Task):
+class NodeClassification(NodeTask):
     settings_type = NodeClassificationSettings
-    batches_repeat = True
 
     def __init__(
         self, settings: NodeClassificationSettings, client: ShardClient, group: Group
     ) -> None:
-        self.target = labelled_type(client.store, settings.target)
         select = settings.select or ("calibrated_loss" if settings.self_training else "loss")
-        resolved = msgspec.structs.replace(settings, target=self.target, select=select)
-        super().__init__(resolved, client, group)
-        fractions = settings.valid_fraction, settings.test_fraction
-        if sum(fractions) >= 1:
-            raise InputError(
-                "task.valid_fraction and task.test_fraction leave nothing to train on. Lower them."
-            )
-        self.labels = read_labels(client.store, self.target, settings.split_seed, *fractions)
-        self.train_size = len(self.labels.train)
-        self._valid = keyed_subset(self.labels.valid, MOST_VALIDATED, "valid")
+        super().__init__(msgspec.structs.replace(settings, select=select), client, group)
+        classes, codes = read_classes(self.column)
+        self.use_labels(codes >= 0, len(classes))
+        self.labels = Labels(self.target, classes, codes, *self.split)
         ratio = settings.guesses_per_label if settings.self_training else 0
         self.self_training = SelfTraining(self.labels, ratio, group)
         self._propagated: Array | None = None
         self._propagation: dict[str, Any] = {"used": False}
 
-    @classmethod
-    def embedded_types(cls, settings: NodeClassificationSettings, client: ShardClient) -> list[str]:
-        return [labelled_type(client.store, settings.target)]
+    def truth(self, nodes: Nodes) -> torch.Tensor:
+        return torch.from_numpy(self.labels.codes[nodes].astype(np.int64))
 
-    @property
-    def valid_size(self) -> int:
-        return len(self._valid)
-
-    def attach(self, width: int, relations: Sequence[Relation]) -> None:
-        classes = nn.Linear(width * max(1, len(relations)), len(self.labels.classes))
-        self.head = nn.Sequential(nn.Flatten(), classes)
-
-    def batch_size(self, given: int | None, *, whole: bool) -> int:
-        return given or (self.train_size if whole else 1024)
+    def label_table(self, vectors: Floats, codes: Array | None = None) -> dict[str, pa.Array]:
+        """`codes` are classes that were already chosen, by label propagation."""
+        codes, chances, start = self._predict(vectors) if codes is None else codes, [], 0
+        for logits in self.head_outputs(vectors):
+            chosen = codes[start : (start := start + len(logits))]
+            chances.append(logits.softmax(1).numpy(force=True)[np.arange(len(chosen)), chosen])
+        return {
+            "prediction": self.labels.classes.take(to_arrow(codes)),
+            "probability": to_arrow(np.concatenate(chances)),
+        }
 
     def begin_epoch(self, epoch: Epoch) -> bool:
         def logits(nodes: Nodes) -> torch.Tensor:
@@ -98,10 +83,12 @@ class NodeClassification(Task):
         return self.self_training.begin_epoch(epoch, logits)
 
     def train_batch(self, examples: Array, key: int) -> Batch:
-        return self._batch(self.labels.train[examples], self.self_training.draw(len(examples), key))
-
-    def valid_batch(self, examples: Array) -> Batch:
-        return self._batch(self._valid[examples], examples[:0])
+        """The seeds are labelled nodes, then those at `places` in the pool of self-training."""
+        batch, pool = super().train_batch(examples, key), self.self_training.pool
+        places = self.self_training.draw(len(examples), key)
+        places = places[self.nearby_share(self.target, pool[places])]
+        seeds = np.concatenate([batch.seeds[self.target], pool[places]])
+        return replace(batch, seeds={self.target: seeds}, targets=(batch.targets, places))
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         (truth, places), logits = batch.targets, self.head(embeddings[self.target])
@@ -115,7 +102,7 @@ class NodeClassification(Task):
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         sums, pairs = [], []
         for embeddings, batch in batches:
-            logits, truth = self.head(embeddings[self.target]), batch.targets[0]
+            logits, truth = self.head(embeddings[self.target]), batch.targets
             sums.append(scaled_losses(logits, truth.to(logits.device)))
             pairs.append(torch.stack([truth, logits.argmax(1).cpu()], dim=1).numpy())
         scores = f1_scores(*self.group.concatenate(np.concatenate(pairs)).T)
@@ -130,18 +117,16 @@ class NodeClassification(Task):
             self._propagated, self._propagation = propagation.refine(embeddings[self.target])
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
-        rows, labels, ids = embeddings[self.target], self.labels, self.client.store.ids(self.target)
+        rows, labels = embeddings[self.target], self.labels
         predicted = self._predict(rows.local) if self._propagated is None else self._propagated
-        for nodes in chunks(rows.nodes, 1 << 18):
-            classes = labels.classes.take(to_arrow(predicted[nodes // self.group.size]))
-            predict(self.target, pa.table({"id": ids.take(to_arrow(nodes)), "prediction": classes}))
+        self.write_predictions(rows, predict, predicted)
         metrics: dict[str, Any] = {"valid": {}, "test": {}, "baselines": {}}
         first = int(self.self_training.first_epoch)  # as it was in the best epoch
         metrics["self_training"] = {"used": True, "from_epoch": first} if first else {"used": False}
         metrics["label_propagation"] = self._propagation
         for name, nodes in (("valid", labels.valid), ("test", labels.test)):
             if len(nodes):
-                own = nodes[nodes % self.group.size == self.group.rank]
+                own = self.own(nodes)
                 pairs = np.stack([labels.codes[own], predicted[own // self.group.size]], axis=1)
                 metrics[name] = f1_scores(*self.group.concatenate(pairs).T)
         judged = keyed_subset(labels.test, PROTOCOL_NODES, "protocols")
@@ -150,19 +135,8 @@ class NodeClassification(Task):
             self._compare(metrics, vectors.reshape(len(vectors), -1), labels.codes[judged])
         return metrics
 
-    def _batch(self, labelled: Nodes, places: Array) -> Batch:
-        """The seeds are labelled nodes, then those at `places` in the pool of self-training."""
-        pool = self.self_training.pool
-        labelled = labelled[self.nearby_share(self.target, labelled)]
-        places = places[self.nearby_share(self.target, pool[places])]
-        truth = torch.from_numpy(self.labels.codes[labelled].astype(np.int64))
-        seeds = np.concatenate([labelled, pool[places]])
-        return Batch({self.target: seeds}, len(labelled), (truth, places))
-
     def _predict(self, vectors: Floats) -> Array:
-        device, size = next(self.parameters()).device, LOGITS_AT_ONCE // len(self.labels.classes)
-        parts = (torch.from_numpy(part).to(device) for part in chunks(vectors, size))
-        return np.concatenate([self.head(part).argmax(1).numpy(force=True) for part in parts])
+        return torch.cat([part.argmax(1) for part in self.head_outputs(vectors)]).numpy(force=True)
 
     def _compare(self, metrics: dict[str, Any], vectors: Floats, truth: Array) -> None:
         """Add the baselines and the papers' protocols."""

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from distgraph.arrays import Array
+from distgraph.errors import InputError
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import derive_key
@@ -29,6 +30,19 @@ HEAD_DEFAULTS: dict[str, dict[str, Any]] = {
     # The head grows too sure of itself while the embeddings are still improving.
     "node-classification": {"select": "calibrated_loss"},
 }
+
+
+def with_head_defaults(task: Mapping[str, Any]) -> dict[str, Any]:
+    """A task's section, as it is read under a walk model."""
+    if task.get("kind") == "skip-gram":
+        raise InputError("A walk model trains by skip-gram already. Remove that from task.tasks.")
+    section = {**HEAD_DEFAULTS.get(str(task.get("kind")), {}), **task}
+    if isinstance(parts := task.get("tasks"), Mapping):
+        section["tasks"] = {
+            name: with_head_defaults(part) if isinstance(part, Mapping) else part
+            for name, part in parts.items()
+        }
+    return section
 
 
 class Walked(Task):

@@ -32,7 +32,7 @@ def run_curves(metrics: Mapping[str, Any]) -> list[Plot]:
     history, best = metrics["history"], metrics["best_epoch"]
     terms, valid = (dict.fromkeys(k for e in history for k in e[p]) for p in ("terms", "valid"))
     lines = [(f"training: {name}", "terms", name) for name in terms]
-    lines += [(f"validation: {name}", "valid", name) for name in valid if is_loss(name)]
+    lines += [(f"validation: {name}", "valid", name) for name in valid if name.endswith("loss")]
     losses = [curve(name, n, history, part, key) for n, (name, part, key) in enumerate(lines)]
     names = [name for name in valid if not is_loss(name)]
     scores = [curve(name, n, history, "valid", name) for n, name in enumerate(names)]

@@ -24,11 +24,11 @@ from distgraph.reporting.report.figures import (
     Table,
     TableRow,
 )
-from distgraph.reporting.scores import score_rows
+from distgraph.reporting.scores import is_loss, score_rows
 
 Metrics = Mapping[str, Any]
-HEADLINES = ("macro_f1", "auc", "nmi", "mrr", "micro_f1", "ap")
-"""The first two of these that a run has are drawn."""
+HEADLINES = ("macro_f1", "auc", "nmi", "mrr", "micro_f1", "ap", "r2")
+"""The first two of these that a run has are drawn; of several tasks, each one's first."""
 MOST_RELATIONS = 200
 
 
@@ -37,9 +37,11 @@ def run_page(place: Place, points: int) -> Page:
     text = (place / "config.yaml").read().decode()
     config = yaml.safe_load(text)
     model, task = config["model"]["name"], config["task"]
-    targets = task["target"] if isinstance(task["target"], list) else [task["target"]]
-    target = ", ".join(map(str, targets)) if len(targets) <= 3 else f"{len(targets)} relations"
-    headlines = [name for name in HEADLINES if name in metrics["test"]][:2]
+    targets = task.get("target") or list(task["tasks"])
+    targets = targets if isinstance(targets, list) else [targets]
+    many = f"{len(targets)} {'tasks' if 'tasks' in task else 'relations'}"
+    target = ", ".join(map(str, targets)) if len(targets) <= 3 else many
+    headlines = _headlines(metrics)
     scores: list[Figure] = [_beside_baselines(metrics, model, name) for name in headlines]
     return Page(
         config["output"].rpartition("/")[2],
@@ -66,6 +68,14 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _headlines(metrics: Metrics) -> list[str]:
+    if "tasks" in metrics:
+        return [
+            f"{name}/{h}" for name, own in metrics["tasks"].items() for h in _headlines(own)[:1]
+        ]
+    return [name for name in HEADLINES if name in metrics["test"]][:2]
 
 
 def _tiles(metrics: Metrics, headlines: list[str]) -> list[tuple[str, str]]:
@@ -100,7 +110,7 @@ def _beside_baselines(metrics: Metrics, model: str, name: str) -> Strips:
         scores.append((f"{model}, {plain['scorer']} alone", plain["test"][name], 0))
     scores += [(who, s[name], GREY) for who, s in metrics["baselines"].items() if name in s]
     rows = [
-        Strip(who, f"{100 * score:.2f}", colour, bar=100 * score)
+        Strip(who, f"{100 * score:.2f}", colour, bar=max(0, 100 * score))
         for who, score, colour in sorted(scores, key=lambda each: -each[1])
     ]
     return Strips(f"Test {name} beside the baselines, %", rows, linear_axis([0, 100]))
@@ -116,11 +126,16 @@ def _tables(metrics: Metrics) -> list[Figure]:
     return tables if score_rows(metrics) else []
 
 
+def _shown(metric: str, value: float) -> str:
+    """Errors stay in the labels' units."""
+    return f"{value:.4g}" if is_loss(metric) else f"{100 * value:.2f}"
+
+
 def _table(title: str, rows: Mapping[str, Mapping[str, float]]) -> Table:
     names = list(dict.fromkeys(name for scores in rows.values() for name in scores))
 
     def cells(scores: Mapping[str, float]) -> list[str]:
-        return ["" if scores.get(name) is None else f"{100 * scores[name]:.2f}" for name in names]
+        return ["" if scores.get(name) is None else _shown(name, scores[name]) for name in names]
 
     lines = [TableRow([label, *cells(scores)], label == "test") for label, scores in rows.items()]
     return Table(title, ["", *names], lines)

@@ -10,7 +10,8 @@ from distgraph.arrays import Array, Nodes, chunks
 from distgraph.nn.group import Group
 from distgraph.sampling.keys import derive_key, shuffled
 from distgraph.tasks.base import MOST_VALIDATED, Epoch
-from distgraph.tasks.classes.labels import LOGITS_AT_ONCE, Labels
+from distgraph.tasks.classes.labels import Labels
+from distgraph.tasks.nodes.task import OUTPUTS_AT_ONCE
 
 ROUND_STEPS = 10
 """The steps without a better validation figure before the first round, and between rounds."""
@@ -71,7 +72,7 @@ class SelfTraining(nn.Module):
 
     @torch.no_grad()
     def _guess(self, logits: Callable[[Nodes], torch.Tensor], most: int) -> None:
-        size, group = min(most, LOGITS_AT_ONCE // len(self._labels.classes)), self._group
+        size, group = min(most, OUTPUTS_AT_ONCE // len(self._labels.classes)), self._group
         scores, classes = [], []
         for nodes in chunks(self.pool, size):
             best = logits(group.share(nodes)).topk(self.classes.shape[1])

@@ -80,6 +80,7 @@ def without_given_split(client: ShardClient, targets: list[Relation]) -> ShardCl
 def training_graph(
     settings: LinkSettings, client: ShardClient, targets: list[Relation]
 ) -> ShardClient:
+    """Where several tasks share a graph, `client` already holds out what any of them does."""
     drawn = [r for r in targets if "split" not in client.store.relation_info(r).columns]
     test_end = settings.test_fraction
     valid, test = (test_end, test_end + settings.valid_fraction), (0.0, test_end)
@@ -100,11 +101,11 @@ def training_graph(
         check_fractions(settings.valid_fraction, settings.test_fraction)
     ends = {kind for relation in targets for kind in (relation.src, relation.dst)}
     return client.viewing(
-        drawn=frozenset(drawn),
+        drawn=client.view.drawn.union(drawn),
         seed=settings.split_seed,
         valid=valid,
         test=test,
-        groups=_groups(client, targets, strict=settings.strict),
+        groups=client.view.groups or _groups(client, targets, strict=settings.strict),
         keep_echoes=settings.keep_echoes,
         inductive=frozenset(ends if settings.inductive else ()),
         hidden_fraction=settings.hidden_fraction,
