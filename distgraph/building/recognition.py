@@ -1,5 +1,6 @@
 """Works out what the files of a folder hold, from their names, headers and first rows."""
 
+import fnmatch
 import re
 from dataclasses import dataclass, field
 
@@ -167,12 +168,11 @@ def _edge_lists(looks: list[_Look], children: list[Place], node_type: str) -> La
         return None
     layout = Layout("edge lists, one relation a file", is_certain=not settings.columns)
     endings = {look.place.name.removeprefix(stem(look.place)) for look in looks}
-    if len(endings) == 1 and endings != {""}:  # so that other files may come to lie beside them
-        layout.edges = {
-            f"{node_type}__{EACH}__{node_type}": replace(settings, path=f"*{endings.pop()}")
-        }
-    elif len(looks) == len(children):
-        layout.edges = {f"{node_type}__{EACH}__{node_type}": replace(settings, path=".")}
+    # A pattern lets other things, such as a run's output, come to lie beside the files.
+    ending = endings.pop() if len(endings) == 1 else "" if "" in endings else ".*"
+    named = [child for child in children if fnmatch.fnmatchcase(child.name, f"*{ending}")]
+    if len(named) == len(looks):
+        layout.edges = {f"{node_type}__{EACH}__{node_type}": replace(settings, path=f"*{ending}")}
     else:
         layout.edges = {
             f"{node_type}__{_name(k.place)}__{node_type}": replace(settings, path=k.place.name)

@@ -30,6 +30,8 @@ from distgraph.store.manifest import Manifest, NodeInfo, RelationInfo
 from distgraph.store.sizes import NodeSizes, RelationSizes, store_bytes
 
 _BATCH_VALUES = 1 << 18
+_ALL_EDGE_SAMPLES = 8
+"""Many edge tables share so many samples, which bounds time and memory."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def survey(settings: GraphSettings, shards: int) -> Survey:
         nodes = [
             _survey_table(source.name, samples[source.table], rules)
             if source.table
-            else _survey_ends(source, samples)
+            else survey_ends(source, samples)
             for source in tables.nodes
         ]
         counts = {sizes.info.name: sizes.info.count for sizes in nodes}
@@ -81,14 +83,15 @@ def survey(settings: GraphSettings, shards: int) -> Survey:
 
 @contextmanager
 def sampled_tables(
-    settings: GraphSettings, notes: list[str]
+    settings: GraphSettings, notes: list[str], most: float = 1
 ) -> Iterator[tuple[Tables, dict[Table, Sample]]]:
-    """The tables as a build would open them, and a sample of each."""
+    """The tables as a build would open them, and a sample of each, of up to `most` usual ones."""
     inputs, samples = find_inputs(settings, Place.at(str(settings.tables))), {}
     notes += inputs.notes
+    edge_scale = min(most, _ALL_EDGE_SAMPLES / len(inputs.edges))
 
     def divide(table: Table, sieve: Sieve) -> dict[str, Table]:
-        sample = sample_table(table.noting(notes))
+        sample = sample_table(table.noting(notes), edge_scale if table.is_of_edges else 1)
         if sieve.passes_all:
             samples[table] = sample
             return {sieve.name: table}
@@ -132,7 +135,7 @@ def _survey_table(name: str, sample: Sample, rules: FeatureRules) -> NodeSizes:
     return NodeSizes(info, node_bytes, round(non_zeros * sample.rows), training)
 
 
-def _survey_ends(source: NodeSource, samples: dict[Table, Sample]) -> NodeSizes:
+def survey_ends(source: NodeSource, samples: dict[Table, Sample]) -> NodeSizes:
     """A type without a table has at least the nodes of its largest column of edge ends."""
     count, seen = 0, []
     for table, end in source.id_columns:

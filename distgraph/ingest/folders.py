@@ -15,7 +15,9 @@ from distgraph.ingest.part import PartFile
 _PARQUET = r"(\.(snappy|gz|gzip|zstd))?\.(parquet|parq|pq)"
 _TEXT = r"\.(csv|tsv|txt|tab|dat|edgelist|edges|el|ncol)"
 ENDING = re.compile(rf"({_PARQUET}|({_TEXT})+(\.gz)?|\.gz)$", re.IGNORECASE)
-_PROSE = re.compile(r"(readme|licen[cs]e)(\.(txt|rst))?|.*\.md|thumbs\.db|desktop\.ini", re.I)
+_PROSE = re.compile(
+    r"(readme|licen[cs]e)(\.(txt|rst))?|.*\.(md|ya?ml)|thumbs\.db|desktop\.ini", re.IGNORECASE
+)
 _LEFTOVER = re.compile(r"\..*|~\$.*|.*\.crc|_(?!.*__)[^.]*|.*_\$folder\$|__MACOSX")
 GATNE_SPLITS = ("train", "valid", "test")
 

@@ -26,17 +26,18 @@ class Sample:
     """Of the whole table: exact for Parquet, and judged by the files' sizes for text."""
 
 
-def sample_table(table: Table) -> Sample:
+def sample_table(table: Table, scale: float = 1) -> Sample:
+    values, size = int(SAMPLE_VALUES * scale), int(SAMPLE_TEXT_BYTES * scale)
     pieces = [piece for part in table.parts for piece in part.pieces()]
     parquet = [piece for piece in pieces if isinstance(piece, ParquetPart)]
     texts = [piece for piece in pieces if isinstance(piece, TextPart)]
     heads: list[Part] = [
-        parquet[i].head(SAMPLE_VALUES // min(len(parquet), _PLACES)) for i in _spread(len(parquet))
+        parquet[i].head(values // min(len(parquet), _PLACES)) for i in _spread(len(parquet))
     ]
     sizes = [part.file.fs.size(part.file.path) for part in texts]
     text_rows, text_bytes = 0, 0.0
     for i in _spread(len(texts)):
-        head, share = texts[i].head(SAMPLE_TEXT_BYTES // min(len(texts), _PLACES))
+        head, share = texts[i].head(size // min(len(texts), _PLACES))
         heads.append(head)
         text_rows += sum(map(len, table.restricted([head]).batches([])))
         text_bytes += share * sizes[i]
