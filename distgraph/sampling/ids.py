@@ -14,7 +14,7 @@ from distgraph.store.buffers import text_bytes, to_arrow, to_numpy
 
 def find_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
     """Where each id is in the ascending `known`. As in tables, 7 is "7" and not "007"."""
-    given = _as_arrow(ids, node_type)
+    given = as_ids(ids, node_type)
     nodes = locate_ids(known, given, node_type)
     if (nodes < 0).any():
         raise InputError(f"No {node_type!r} node has the id {given[nodes.argmin()].as_py()!r}.")
@@ -23,7 +23,7 @@ def find_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
 
 def locate_ids(known: pa.Array, ids: Any, node_type: str) -> Nodes:
     """As `find_ids`, with -1 for an id that is not there."""
-    given = _as_arrow(ids, node_type)
+    given = as_ids(ids, node_type)
     if not len(given) or not len(known):
         return np.full(len(given), -1, np.int32)
     if known.type == pa.int64() and given.type != known.type:
@@ -44,7 +44,7 @@ def count_below(known: pa.Array, given: pa.Array) -> Array:
     return _search_texts(*text_bytes(known), *text_bytes(given))
 
 
-def _as_arrow(ids: Any, node_type: str) -> pa.Array:
+def as_ids(ids: Any, node_type: str) -> pa.Array:
     try:
         if isinstance(ids, str | int | np.integer):
             ids = [ids]
