@@ -15,6 +15,7 @@ from distgraph.errors import InputError, RunError
 from distgraph.threads import set_threads
 
 if TYPE_CHECKING:
+    from distgraph.building.given import GivenTables
     from distgraph.config import ConfigSource
     from distgraph.sampling.graph import Graph
     from distgraph.serving.run import Run
@@ -26,19 +27,22 @@ def train(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[
     """Build the graph unless it is current, train or resume, evaluate and export.
 
     Args:
-        config: a YAML file, or a mapping with the same keys.
+        config: a YAML file, or a mapping with the same keys. There, `graph.tables` may hold the
+            tables themselves, as for `build`.
         overrides: `dotted.key=value`, as on the command line.
         progress: whether to show progress on standard error.
     Returns:
         The contents of metrics.json.
     """
+    from distgraph.building.given import given_config
     from distgraph.config import load_config
     from distgraph.pipeline import run
     from distgraph.reporting.progress import show_progress
 
-    checked = load_config(config, overrides)
-    with show_progress(enabled=progress) as observe:
-        return run(checked, observe)
+    with given_config(config) as written:
+        checked = load_config(written, overrides)
+        with show_progress(enabled=progress) as observe:
+            return run(checked, observe)
 
 
 def sweep(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[str, Any]:
@@ -71,19 +75,26 @@ def load(run: str | os.PathLike[str], store: str | os.PathLike[str] | None = Non
 
 
 def build(
-    tables: str | os.PathLike[str], store: str | os.PathLike[str], shards: int = 1, **options: Any
+    tables: str | os.PathLike[str] | GivenTables,
+    store: str | os.PathLike[str],
+    shards: int = 1,
+    **options: Any,
 ) -> Graph:
     """Build a store from tables, unless it is current, and open it.
 
+    `tables` is a folder, or `{"nodes": {type: table}, "edges": {"src__relation__dst": table}}`
+    with pandas or Arrow tables or SciPy matrices.
     `options` are further keys of the config's `graph` section, such as `memory="2GiB"`.
     """
     from distgraph.building.build import build_store
+    from distgraph.building.given import given_config
     from distgraph.building.settings import GraphSettings
     from distgraph.settings import Processes, parse_section, parse_value
 
-    given = {"tables": os.fspath(tables), "store": os.fspath(store), **options}
-    settings = parse_section(given, GraphSettings, "graph")
-    build_store(settings, parse_value(shards, Processes, "shards"))
+    source = os.fspath(tables) if isinstance(tables, os.PathLike) else tables
+    with given_config({"graph": {"tables": source, "store": os.fspath(store), **options}}) as given:
+        settings = parse_section(given["graph"], GraphSettings, "graph")
+        build_store(settings, parse_value(shards, Processes, "shards"))
     return open_graph(store)
 
 

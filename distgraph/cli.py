@@ -33,6 +33,18 @@ StoreFolder = Annotated[str, typer.Argument(help="Folder or URL of the built gra
 
 
 @app.command()
+def init(
+    folder: Annotated[str, typer.Argument(help="Folder or URL that holds the graph's files.")],
+    config: Annotated[str, typer.Option(help="The file to write.")] = "run.yaml",
+    node_type: Annotated[str, typer.Option(help="What to call nodes that have no type.")] = "node",
+) -> None:
+    """Summarise your files, and write a config for them."""
+    from distgraph.starting.init import init
+
+    init(folder, config, node_type)
+
+
+@app.command()
 def train(config: ConfigFile, overrides: Overrides = None, retries: Retries = 0) -> None:
     """Build the graph, train or resume, evaluate and export."""
     _hand_over(retries, "train", config, overrides)
@@ -108,16 +120,16 @@ def demo(overrides: Overrides = None) -> None:
 
 @app.command()
 def build(
-    tables: Tables,
-    store: StoreFolder,
-    shards: Annotated[int, typer.Option(min=1, help="Number of shards.")] = 1,
+    tables: Annotated[str, typer.Argument(help="Folder or URL of the tables, or a YAML config.")],
+    store: Annotated[str | None, typer.Argument(help="Folder or URL of the built graph.")] = None,
+    shards: Annotated[int | None, typer.Option(min=1, help="Number of shards.")] = None,
     memory: Annotated[str | None, typer.Option(help="Memory budget, such as 2GiB.")] = None,
     unknown_ids: Annotated[
-        str, typer.Option(help="Edges to ids that a node table lacks: refuse or drop.")
-    ] = "refuse",
+        str | None, typer.Option(help="Edges to ids that a node table lacks: refuse or drop.")
+    ] = None,
     missing_features: Annotated[
-        str, typer.Option(help="Empty or non-finite features: refuse, zero or mean.")
-    ] = "refuse",
+        str | None, typer.Option(help="Empty or non-finite features: refuse, zero or mean.")
+    ] = None,
     actors: Annotated[
         int | None, typer.Option(min=0, help="Ray actors that share the work.")
     ] = None,
@@ -130,9 +142,20 @@ def build(
     from distgraph.reporting.tables import print_store
     from distgraph.settings import parse_section
 
-    given = {"tables": tables, "store": store, "memory": memory}
-    given |= {"unknown_ids": unknown_ids, "missing_features": missing_features}
-    settings = parse_section(given, GraphSettings, "graph")
+    options = {"store": store, "memory": memory}
+    options |= {"unknown_ids": unknown_ids, "missing_features": missing_features}
+    given = {key: value for key, value in options.items() if value is not None}
+    if tables.endswith((".yaml", ".yml")):
+        from distgraph.config import load_config
+
+        if store and "=" in store.partition("/")[0]:
+            raise InputError(f"build takes a store after the config, not {store!r}. Remove it.")
+        config = load_config(tables, [f"graph.{key}={value}" for key, value in given.items()])
+        settings: GraphSettings = config.graph
+        shards = shards or config.cluster.shards
+        actors = config.cluster.build_actors if actors is None else actors
+    else:
+        settings = parse_section({"tables": tables, **given}, GraphSettings, "graph")
     with show_progress() as observe, ExitStack() as stack:
         executor = None
         if actors or (actors is None and "RAY_ADDRESS" in os.environ):
@@ -143,7 +166,7 @@ def build(
             cluster = ClusterSettings(workers=actors or 1)
             stack.enter_context(connected(cluster))
             executor = stack.enter_context(shared_build(settings, actors, cluster.wait_seconds))
-        built = build_store(settings, shards, progress=stages_to(observe), executor=executor)
+        built = build_store(settings, shards or 1, progress=stages_to(observe), executor=executor)
     print_store(built.manifest)
 
 

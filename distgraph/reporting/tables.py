@@ -24,13 +24,13 @@ def print_results(metrics: Mapping[str, Any], output: str) -> None:
         for label, scores in rows.items()
     )
     scorer = [f"Scorer: {metrics['scorer']}"] if "scorer" in metrics else []
-    _print(_table(["", *names], cells), *scorer, f"Results are in {output}")
+    print_items(make_table(["", *names], cells), *scorer, f"Results are in {output}")
 
 
 def print_sweep(summary: Mapping[str, Any]) -> None:
     metrics = (name.replace(".", "\n", 1) for name in summary["metrics"])
-    _print(
-        _table(["", *metrics, "runs", "CPU s"], (cells for _, cells in sweep_rows(summary))),
+    print_items(
+        make_table(["", *metrics, "runs", "CPU s"], (cells for _, cells in sweep_rows(summary))),
         *star_note(summary),
         *summary["notes"],
         *verdict(summary),
@@ -59,9 +59,9 @@ def print_store(manifest: Manifest) -> None:
 
     def counts(kind: str, extra: str) -> Table:
         rows = ([k, f"{n:,}", f"{facts[extra].get(k, 0):,}"] for k, n in facts[kind].items())
-        return _table([kind, "count", extra.replace("_", " ")], rows)
+        return make_table([kind, "count", extra.replace("_", " ")], rows)
 
-    _print(
+    print_items(
         counts("nodes", "features"),
         counts("edges", "held_out"),
         f"Shards: {manifest.shards}. Edges cut: {manifest.edge_cut:.1%}. "
@@ -90,14 +90,14 @@ def print_plan(plan: Mapping[str, Any]) -> None:
         else "Only a sample of the tables was checked. Run `distgraph build` and plan again to "
         "check every id, and to add traffic and the memory of a batch."
     )
-    _print(_table(["graph", "count"], counts), _table(["estimate", ""], rows), *notes)
+    print_items(make_table(["graph", "count"], counts), make_table(["estimate", ""], rows), *notes)
 
 
 def print_rows(header: list[str], rows: Iterable[list[str]], *notes: str) -> None:
-    _print(_table(list(map(_printable, header)), rows), *notes)
+    print_items(make_table(list(map(_printable, header)), rows), *notes)
 
 
-def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
+def make_table(header: list[str], rows: Iterable[list[str]]) -> Table:
     table = Table()
     for column, name in enumerate(header):
         table.add_column(name, justify="right" if column else "left", overflow="fold")
@@ -106,7 +106,7 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
     return table
 
 
-def _print(*items: Table | str) -> None:
+def print_items(*items: Table | str) -> None:
     # Without markup, brackets in the user's names stay text.
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:

@@ -125,8 +125,7 @@ def _own_code(name: str) -> list[bytes]:
 
 def _recipe(config: Config) -> Recipe:
     graph = config.graph
-    features = graph.missing_features, repr(graph.features), graph.transforms
-    return graph.store, graph.tables, graph.unknown_ids, *features
+    return graph.store, graph.tables, graph.transforms, graph.recipe()
 
 
 def _open_stores(
