@@ -63,7 +63,7 @@ def _motifs(client: ShardClient, runner: Runner) -> dict[str, Floats]:
         size = first[relation.dst] + client.count(relation.dst)
         counts = count_motifs(src, dst.astype(np.int64) + first[relation.dst], size)
         for kind, start in first.items():
-            rows[kind][:, number] = _unit(counts[start + owned[kind]])
+            rows[kind][:, number] = unit_rows(counts[start + owned[kind]])
     return {kind: block.reshape(len(block), shape[0] * shape[1]) for kind, block in rows.items()}
 
 
@@ -105,7 +105,7 @@ def _structural(client: ShardClient, runner: Runner, width: int, seed: int) -> d
         scales = np.where(values > 1e-9 * values[-1], values.clip(min=1e-30) ** -0.5, 0)
         whitening = (vectors * scales @ vectors.T).astype(np.float32)
         rows = {kind: part.local @ whitening for kind, part in averaged.items()}
-    return {kind: _unit(block) * np.float32(width**0.5) for kind, block in rows.items()}
+    return {kind: unit_rows(block) * np.float32(width**0.5) for kind, block in rows.items()}
 
 
 def _smooth(_context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
@@ -117,5 +117,5 @@ def _smooth(_context: Context, own: torch.Tensor, *around: Neighbourhood) -> tor
     return (own * (degree > 0) + total / degree.clamp(min=1)) / 2
 
 
-def _unit(rows: Floats) -> Floats:
+def unit_rows(rows: Floats) -> Floats:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-20)

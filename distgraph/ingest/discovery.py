@@ -34,7 +34,9 @@ class Inputs:
     folder: Place
 
 
-def discover(tables: Place, nodes: Mapped | None = None, edges: Mapped | None = None) -> Inputs:
+def discover(
+    tables: Place, nodes: Mapped | None = None, edges: Mapped | None = None, *, whole: bool = True
+) -> Inputs:
     """`nodes` and `edges` list the tables, in the place of the folders of those names."""
     check_folder(tables)
     notes: list[str] = []
@@ -51,7 +53,7 @@ def discover(tables: Place, nodes: Mapped | None = None, edges: Mapped | None = 
         earlier = edge_tables.setdefault(parse_relation(name, files.place), files)
         if earlier is not files:
             raise both_error(earlier.place, files.place, name)
-    if not edge_tables:
+    if whole and not edge_tables:
         raise InputError(f"{tables} has no edge tables in edges/. It must hold {LAYOUT}.")
     _check_type_names(node_tables, edge_tables)
     return Inputs(

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -31,6 +31,8 @@ class TableSettings(Settings, frozen=True, kw_only=True, omit_defaults=True):
     comments: bool = True
     """Whether lines that start with # or % are comments, in a file without a header."""
     layout: Literal["gatne"] | None = None
+    lenient: ClassVar[bool] = False
+    """Whether the file may lack columns that are named here, as new nodes lack a label."""
 
     def given(self, role: str) -> str:
         """What the file calls that column."""
@@ -70,7 +72,10 @@ def choose_columns(file: Place, header: Sequence[str], settings: TableSettings) 
             )
         return positions[plain(column)]
 
-    mapped = {plain(role): find(column, "columns") for role, column in settings.columns.items()}
-    taken = {*mapped.values(), *(find(column, "ignore") for column in settings.ignore)}
+    def counts(column: Name) -> bool:
+        return not settings.lenient or plain(column) in positions
+
+    mapped = {plain(role): find(c, "columns") for role, c in settings.columns.items() if counts(c)}
+    taken = {*mapped.values(), *(find(c, "ignore") for c in settings.ignore if counts(c))}
     others = {name: at for name, at in positions.items() if at not in taken}
     return dict(sorted((others | mapped).items(), key=lambda item: item[1]))

@@ -114,7 +114,7 @@ def derive_lists(
         values = found.times if timed and view.carries == "time" else found.weights
         keys, values = found.keys[keep], values[keep]
         if len(sides) > 1 and timed:
-            keys, values = _keep_earliest(keys, values, found.times[keep])
+            keys, values = keep_earliest(keys, values, found.times[keep])
         elif len(sides) > 1:
             keys, values = _merge_directions(keys, values)
         rows, neighbours = key_pairs(keys)
@@ -146,7 +146,7 @@ def _merge_directions(keys: Array, weights: Array) -> tuple[Array, Array]:
     return keys[order[starts]], np.maximum.reduceat(weights[order], starts)
 
 
-def _keep_earliest(keys: Array, values: Array, times: Array) -> tuple[Array, Array]:
+def keep_earliest(keys: Array, values: Array, times: Array) -> tuple[Array, Array]:
     """The same where time matters: a later row must not change an earlier edge's weight."""
     order = np.lexsort((-values, times, keys))
     firsts = order[np.diff(keys[order], prepend=-1) != 0]
