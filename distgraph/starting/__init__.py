@@ -1,0 +1,1 @@
+"""`distgraph init`: from a folder of files to a summary and a config."""
