@@ -116,6 +116,16 @@ LAYOUTS = {
         {"nodes.csv": "Id,Label\nx,1\ny,0\n", "edges.csv": "Source,Target\nx,y\n"},
         {"node__edges__node": 1},
     ),
+    "pairs by split": ({"train.txt": "1 2\n2 3\n", "dev.txt": "1 3 0\n"}, {"node__to__node": 2}),
+    "triples by split": (
+        {"train.txt": "a1 is a2\na2 is a3\n", "test.txt": "a1 is a3\n"},
+        {"node__is__node": 3},
+    ),
+    "tables by split": (
+        {"train.csv": "user_id,item_id\n1,2\n", "test.csv": "user_id,item_id\n1,3\n"},
+        {"user__to__item": 2},
+    ),
+    "spare separators": ({"a.tsv": "1\t2\t\n2\t3\t\n"}, {"node__a__node": 2}),
     "gatne": ({"train.txt": "r 1 2\nr 2 3\n", "test.txt": "r 1 3 1\n"}, {"node__r__node": 3}),
 }
 

@@ -142,6 +142,13 @@ def test_edge_lists_are_read_as_written(rows, separator, ending):
     assert list(zip(*cells, strict=True)) == rows
 
 
+def test_titles_and_lines_of_spaces_lose_no_row(tmp_path):
+    text = "My edges,\nsrc,dst\n" + LONG.replace(" ", ",") + "  \n5,1\n"
+    store = build(tmp_path, {"edges/n__to__n.csv": text})
+    assert store.manifest.relations[0].count == 120_000
+    assert "skipped 'My edges,' as a title" in notes(store)
+
+
 def test_a_folder_of_edge_lists_needs_no_mapping(tmp_path):
     files = {"blood.edgelist.gz": gzip.compress(b"1\t2\n2\t3\n"), "lung.txt": "3 1 4\n"}
     clean = {
@@ -234,6 +241,12 @@ CASES = {
     "unknown header": ({"a.txt": "bait prey\n1 2\n3 4\n"}, {}, "line 1|unlike|skip: 1"),
     "header over names": ({"a.txt": "a b w\nx y 1\ny z 2\n"}, {}, "line 1|skip: 1"),
     "reversed header": ({"a.txt": "target source\n1 2\n"}, {}, "unlike"),
+    "title like an edge": ({"a.txt": "My edges\n\ncat dog\ndog elk\n"}, {}, "line 1|unlike"),
+    "after a line of spaces": (
+        {"e.csv": "src,dst\n" + LONG.replace(" ", ",") + "  \n,5\n"},
+        mapped(),
+        "row 120001 (line 120002)|missing",
+    ),
     "size line": ({"a.txt": "3 3 2\n1 2\n2 4\n"}, {}, "unlike"),
     "hashtag first": ({"a.txt": "#py #js\njs py\n"}, {}, "line 1|comments: false"),
     "hashtag later": ({"a.txt": LONG + "#py 3\n"}, {}, "line 120000|comments: false"),

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import statistics
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from distgraph.ingest.discovery import EACH, check_folder, is_relation_name
 from distgraph.ingest.folders import (
     ENDING,
     contents,
-    gatne_splits,
+    find_splits,
     is_folder,
     is_parquet,
     stem,
@@ -23,6 +24,7 @@ from distgraph.ingest.limits import check_relation_count
 from distgraph.ingest.lines import explaining_errors, first_lines, is_comment, split_line
 from distgraph.ingest.mapping import Name, TableSettings, plain
 from distgraph.ingest.parquet import ParquetPart
+from distgraph.ingest.rows import shorten
 
 ANY_TYPE = "node"
 _RELATION = re.compile(
@@ -44,6 +46,7 @@ class Layout:
     is_certain: bool = False
     """Otherwise roles were guessed from the names of columns, and the user should see them."""
     unread: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,11 @@ class _Look:
     place: Place
     header: list[str] | None
     rows: list[list[str]]
+    doubt: str | None = None
 
     @property
     def width(self) -> int:
-        return len(self.header or self.rows[-1])
+        return _usual_width(self.rows) if self.rows else len(self.header or ())
 
 
 def recognise(folder: Place, node_type: str = ANY_TYPE) -> Layout:
@@ -81,9 +85,10 @@ def recognise(folder: Place, node_type: str = ANY_TYPE) -> Layout:
             f"{folder} holds no tables. Name a folder of Parquet, CSV or TSV files, or of edge "
             "lists that end in .txt or .edgelist; text may be gzipped."
         )
-    layout = _gatne(folder, looks, node_type) or _edge_lists(looks, children, node_type)
+    layout = _splits(folder, looks, node_type) or _edge_lists(looks, children, node_type)
     layout = layout or _from_headers(folder, looks, node_type)
     seen = [look.place for look in looks]
+    layout.doubts = [look.doubt for look in looks if look.doubt]
     layout.unread += [child.name for child in children if child not in seen]
     return layout
 
@@ -105,14 +110,29 @@ def _look(place: Place, tolerant: bool = False) -> _Look | None:
         return None
     with explaining_errors(part.place):
         separator = dialect.find_separator(lines)
-        lines = lines[dialect.count_titles(lines, separator, 2) :]
         rows = [split_line(line, separator) for _, line in lines]
+        titles = dialect.count_titles(lines, separator, max(_usual_width(rows), 2))
+        # An index column has no name, which leaves its header short too.
+        titles = next((at for at in range(titles) if _has_known_names(rows[at:])), titles)
+        lines, rows = lines[titles:], rows[titles:]
         above = [split_line(line, separator) for number, line in remarks if number < lines[0][0]]
     if above and len(above[-1]) == len(rows[0]) > 2 and _named_ends(above[-1]):
         return _Look(place, [*above[-1], *keys], rows)  # such as #node1, node2, score
     ends = range(min(len(rows[0]), 2))
-    has_header = dialect.judge_first(rows, ends) in ("header", "odd") or _has_known_names(rows)
-    return _Look(place, [*rows[0], *keys], rows[1:]) if has_header else _Look(place, None, rows)
+    verdict = dialect.judge_first(rows, ends, dialect.stands_apart(lines))
+    if verdict == "header" or _has_known_names(rows):
+        return _Look(place, [*rows[0], *keys], rows[1:])
+    if verdict != "odd":
+        return _Look(place, None, rows)
+    doubt = (
+        f"Took {shorten(lines[0][1])!r} in {place.name} for a header, as it is unlike the rows. "
+        "If it is a row, replace `columns` in the config by `names: [src, dst], skip: 0`."
+    )
+    return _Look(place, [*rows[0], *keys], rows[1:], doubt)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    return statistics.mode(map(dialect.filled_width, reversed(rows)))
 
 
 def _has_known_names(rows: list[list[str]]) -> bool:
@@ -129,19 +149,35 @@ def _is_usual(look: _Look) -> bool:
     return {"src", "dst"} <= names and is_relation_name(stem(look.place))
 
 
-def _gatne(folder: Place, looks: list[_Look], node_type: str) -> Layout | None:
-    splits = gatne_splits(folder)
+def _splits(folder: Place, looks: list[_Look], node_type: str) -> Layout | None:
+    """Files called train, valid and test are parts of one table, not relations."""
+    splits = find_splits(folder)
     own = [look for look in looks if look.place in splits.values()]
-    if not own or any(look.width < 3 or _named_ends(look.header or []) for look in own):
+    train = next((look for look in own if look.place == splits.get("train")), None)
+    held_out = {look.width for look in own if look is not train}
+    if not train and len(own) < 2:
         return None
-    if len(own) == 1 and "train" not in splits:
+    if (not train or train.width == 3) and held_out <= {4} and not all(k.header for k in own):
+        layout = Layout("GATNE's text layout", is_certain=True)
+        name, table = f"{node_type}__{EACH}__{node_type}", TableSettings(layout="gatne")
+    elif held_out and (found := _edge_table(train or own[0], [], node_type)):
+        layout, (name, table) = Layout("one table, with a file for each split"), found
+        name = re.sub("(?i)__(train|valid)__", "__to__", name)
+        labelled = table.names and train and held_out == {train.width + 1}
+        names = [*table.names, "exists"] if table.names and labelled else table.names
+        table = replace(table, layout="splits", names=names)
+    elif held_out:
+        raise InputError(f"The splits in {folder} hold no two columns that look like edges' ends.")
+    else:
         return None
-    layout = Layout("GATNE's text layout", is_certain=True)
-    layout.edges = {f"{node_type}__{EACH}__{node_type}": TableSettings(path=".", layout="gatne")}
+    layout.edges = {name: replace(table, path=".")}
     for look in looks:
         if stem(look.place).lower() == "feature":  # whose first line is its size
             features = TableSettings(path=look.place.name, names=["id"], skip=1)
             layout.nodes = {node_type: features}
+        elif (key := _node_key(look)) and key[0] in name.split("__")[::2] and look not in own:
+            table = TableSettings(path=look.place.name, columns=_mapping(id=key[1]))
+            layout.nodes, layout.is_certain = {**(layout.nodes or {}), key[0]: table}, False
         elif look not in own:
             layout.unread.append(look.place.name)
     return layout
@@ -186,10 +222,11 @@ def _is_edge_list(look: _Look) -> bool:
 
 
 def _without_header(looks: list[_Look]) -> TableSettings:
-    wide = [look.rows for look in looks if any(any(row[2:3]) for row in look.rows)]
-    if wide and all(dialect.are_numbers(rows, 2) for rows in wide):
+    third = [row[2] for look in looks for row in look.rows if any(row[2:3])]
+    if sum(map(dialect.is_numeral, third)) > len(third) / 2:
         return TableSettings(names=["src", "dst", "weight"])
-    if len(looks) == 1 and len(rows := looks[0].rows) > 1 and {len(row) for row in rows} == {3}:
+    rows = [row for row in looks[0].rows if dialect.filled_width(row) == 3]
+    if len(looks) == 1 and looks[0].width == 3 and len(rows) > 1:
         # Triples: the relation is the column with fewest values.
         at = min((1, 2, 0), key=lambda at: len({row[at] for row in rows}))
         if not rows[0][at].startswith("{"):  # NetworkX's attributes

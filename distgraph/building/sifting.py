@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -130,7 +131,7 @@ def _read_relations(rows: Rows) -> tuple[list[str], Array]:
 def _check_spelling(table: Table, names: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        if (other := seen.setdefault(name.lower(), name)) != name:
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", name).lower(), name)) != name:
             raise InputError(
                 f"{table.place} has the relations {other!r} and {name!r}. "
                 "Spell them alike, or they would be two."

@@ -37,7 +37,10 @@ def open_tables(
         return {column: shares[name] for column, name in types.items() if name in shares}
 
     # Opening is quick, so every file's columns are checked before any is read.
-    whole = {r: Table(files, ("src", "dst"), batch_values) for r, files in inputs.edges.items()}
+    whole = {
+        relation: Table(files, ["src", "dst", *["relation"] * files.has_relations], batch_values)
+        for relation, files in inputs.edges.items()
+    }
     nodes = {name: Table(files, ("id",), batch_values) for name, files in inputs.nodes.items()}
     for name, table in nodes.items():
         nodes[name] = divide(table, Sieve(name, False, sampled(id=name)))[name]

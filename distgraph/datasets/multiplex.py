@@ -9,7 +9,7 @@ from distgraph.datasets.columns import Tables, edge_table, table
 from distgraph.datasets.source import Source
 from distgraph.errors import InputError
 from distgraph.ingest.cells import read_exists, read_splits
-from distgraph.ingest.folders import gatne_files
+from distgraph.ingest.folders import split_files
 from distgraph.ingest.ids import read_ids
 from distgraph.ingest.mapping import TableSettings
 from distgraph.ingest.table import Table
@@ -83,7 +83,9 @@ def tissue_ppi_inductive(source: Source) -> Tables:
 def _given_rows(source: Source, splits: list[Split]) -> dict[str, Array]:
     """By relation, rows of src, dst, exists and split, from lines `relation src dst [exists]`."""
     names = [split.name.lower() for split in splits]
-    files = gatne_files(source.place, {n: source.file(f"{n}.txt") for n in names}, TableSettings())
+    files = split_files(
+        source.place, {n: source.file(f"{n}.txt") for n in names}, TableSettings(layout="gatne")
+    )
     parts: dict[str, list[Array]] = {}
     try:
         lines = Table(files, ("src", "dst"), 1 << 19)

@@ -90,7 +90,8 @@ def _fit(cells: Cells, required: Sequence[str]) -> tuple[bool, int]:
 
 def _is_title(line: str, separator: str, least: int) -> bool:
     filled = sum(map(bool, split_line(line, separator)))
-    return is_comment(line) or (filled < least and any(map(str.isalpha, line)))
+    short = filled < least and line.count('"') % 2 == 0
+    return is_comment(line) or (short and any(map(str.isalpha, line)))
 
 
 def _title_notes(file: Place, lines: list[Line]) -> list[str]:
@@ -127,7 +128,7 @@ def _without_header(
             n for n, line in comments if n <= above and _is_row(line, separator, rows, ends)
         )
         above = next(doubtful, above + 1) - 1  # which the reader will refuse
-        shown, verdict = shorten(lines[0][1]), judge_first(rows, ends)
+        shown, verdict = shorten(lines[0][1]), judge_first(rows, ends, stands_apart(lines))
         if verdict == "odd":
             raise InputError(
                 f"{file}, line {lines[0][0]}: {shown!r} is unlike the rows below it. For this "
@@ -164,7 +165,7 @@ def find_separator(lines: list[Line]) -> str:
         rows = [split_line(line, separator) for _, line in lines]
         if separator == SPACES:  # not as in "1, 2"
             rows = [row for row in rows if not any({c[:1], c[-1:]} & set(",;|") for c in row)]
-        widths = Counter(width for row in rows if (width := _filled_width(row)) > 1)
+        widths = Counter(width for row in rows if (width := filled_width(row)) > 1)
         commas = all(re.fullmatch(r"\d+,\d+", "".join(row[2:3])) for row in rows)
         return max(widths.values(), default=0), separator == SPACES and commas and bool(rows)
 
@@ -174,7 +175,7 @@ def find_separator(lines: list[Line]) -> str:
     return best if merit(best, body)[0] else max(_SEPARATORS, key=lambda s: merit(s, lines[:50]))
 
 
-def _filled_width(row: Cells) -> int:
+def filled_width(row: Cells) -> int:
     return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
 
 
@@ -182,6 +183,11 @@ def count_titles(lines: list[Line], separator: str, least: int) -> int:
     """The lines at the top that are too short to be rows, if rows follow."""
     top = enumerate(lines[:_TITLE_LINES])
     return next((at for at, (_, line) in top if not _is_title(line, separator, least)), 0)
+
+
+def stands_apart(lines: list[Line]) -> bool:
+    """Whether a gap follows the first line, as it does a title, and not the second."""
+    return len(lines) > 2 and lines[1][0] - lines[0][0] > 1 == lines[2][0] - lines[1][0]
 
 
 def is_numeral(cell: str) -> bool:
@@ -194,7 +200,7 @@ def are_numbers(rows: list[Cells], at: int) -> bool:
 
 
 def judge_first(
-    rows: list[Cells], ends: Sequence[int]
+    rows: list[Cells], ends: Sequence[int], apart: bool = False
 ) -> Literal["row", "header", "odd", "unsure"]:
     """Whether the first of some lines is a row like the others. `ends` are the columns of ids."""
     first, rest = rows[0], [row for row in rows if row != rows[0]]  # a header may be repeated
@@ -210,12 +216,15 @@ def judge_first(
     named = [pattern.fullmatch(plain(cell)) for pattern, cell in zip(patterns, own, strict=False)]
     if named and all(named) and not alike:
         return "header"
-    if rest and _filled_width(first) != _filled_width(rest[0]) == _filled_width(rest[-1]):
+    if rest and filled_width(first) != filled_width(rest[0]) == filled_width(rest[-1]):
         return "odd"
     if alike and any(map(str.isdigit, "".join(own))):
         return "row"
     worded = [at for at, cell in enumerate(first) if cell and not is_numeral(cell)]
     if any(are_numbers(rest, at) for at in worded if at not in ends or set(ends) <= set(worded)):
+        return "odd"
+    shouted = len(others) > 4 and all(map(str.isupper, others))
+    if (apart or shouted) and all(re.fullmatch(r"\D*[a-z]\D*", cell) for cell in own):
         return "odd"
     for mark in (r"\d", "[A-Z]"):
         usual = len(others) > 4 and all(re.search(mark, cell) for cell in others)

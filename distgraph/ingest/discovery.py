@@ -105,7 +105,7 @@ def _locate(folder: Place, path: str | None, usual: list[Place], key: str) -> Pl
 def _edge_tables(
     relation: Relation, place: Place, settings: TableSettings
 ) -> Iterator[tuple[str, TableFiles]]:
-    by_column = settings.layout or TableFiles(place, [], settings).has_relations
+    by_column = settings.layout == "gatne" or TableFiles(place, [], settings).has_relations
     if relation.name != EACH or by_column:
         yield str(relation), table_files(place, settings)
     elif place.exists() and not is_folder(place):

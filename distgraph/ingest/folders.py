@@ -19,7 +19,7 @@ _PROSE = re.compile(
     r"(readme|licen[cs]e)(\.(txt|rst))?|.*\.(md|ya?ml)|thumbs\.db|desktop\.ini", re.IGNORECASE
 )
 _LEFTOVER = re.compile(r"\..*|~\$.*|.*\.crc|_(?!.*__)[^.]*|.*_\$folder\$|__MACOSX")
-GATNE_SPLITS = ("train", "valid", "test")
+_SPLITS = ("train", "valid", "test")
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ def matches(place: Place) -> list[Place]:
 def table_files(place: Place, settings: TableSettings | None = None) -> TableFiles:
     """`place` is a file, a folder of parts or a pattern."""
     settings = settings or TableSettings()
-    if settings.layout == "gatne":
-        return gatne_files(place, gatne_splits(place), settings)
+    if settings.layout:
+        return split_files(place, find_splits(place), settings)
     found = matches(place)
     if found == [place]:
         return TableFiles(place, [PartFile(place)], settings)
@@ -105,23 +105,25 @@ def _parts(
     return [part for child in contents(place) for part in _parts(child, settings, constants)]
 
 
-def gatne_splits(folder: Place) -> dict[str, Place]:
+def find_splits(folder: Place) -> dict[str, Place]:
     found: dict[str, Place] = {}
     for file in contents(folder):
-        name = stem(file).lower()
-        if name in GATNE_SPLITS and found.setdefault(name, file) != file:
+        name = re.sub("^(val|validation|dev)$", "valid", stem(file).lower())
+        if name in _SPLITS and found.setdefault(name, file) != file:
             raise InputError(f"{found[name]} and {file} are both the {name} split. Remove one.")
     return found
 
 
-def gatne_files(folder: Place, splits: dict[str, Place], settings: TableSettings) -> TableFiles:
-    """Lines of `relation src dst`, to which the valid and test files add 1 or 0."""
+def split_files(folder: Place, splits: dict[str, Place], settings: TableSettings) -> TableFiles:
+    """GATNE's have lines of `relation src dst`, to which valid and test add 1 or 0."""
     if not splits:
         raise InputError(f"{folder} has no train.txt, valid.txt or test.txt. Correct the path.")
+    if settings.layout == "gatne" and settings.names is None:
+        settings = msgspec.structs.replace(settings, names=["relation", "src", "dst", "exists"])
+    exists = {"exists": "1"} if "exists" in (settings.names or ()) else {}
     parts = [
-        PartFile(splits[split], {"split": split, "exists": "1"})
-        for split in GATNE_SPLITS
-        if split in splits
+        part
+        for split in sorted(splits, key=_SPLITS.index)
+        for part in _parts(splits[split], settings, {"split": split, **exists})
     ]
-    names = settings.names or ["relation", "src", "dst", "exists"]
-    return TableFiles(folder, parts, msgspec.structs.replace(settings, names=names))
+    return TableFiles(folder, parts, settings)

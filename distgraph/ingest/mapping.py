@@ -30,7 +30,8 @@ class TableSettings(Settings, frozen=True, kw_only=True, omit_defaults=True):
     """Lines above the table. If it is set, no other line is taken for a title or a header."""
     comments: bool = True
     """Whether lines that start with # or % are comments, in a file without a header."""
-    layout: Literal["gatne"] | None = None
+    layout: Literal["splits", "gatne"] | None = None
+    """A folder of files called train, valid and test. GATNE's also fixes their columns."""
     lenient: ClassVar[bool] = False
     """Whether the file may lack columns that are named here, as new nodes lack a label."""
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gzip
 import io
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -70,10 +71,23 @@ class TextPart(Part):
                     yield replace(rows, columns=wanted)
         if rows:
             _refuse_open_quote(rows)
-            self._refuse_footer(rows)
+            self._check_footer(rows, notes)
 
     def _csv_blocks(self, size: int) -> Iterator[tuple[int, list[pa.Array]]]:
         first = 1
+        try:
+            for columns in self._csv_batches(size):
+                yield first, columns
+                first += len(columns[0])
+        except pa.ArrowInvalid as error:
+            if not re.search(r"columns, got \d+: [ \t,;|]+$", str(error)):
+                raise
+            # Arrow's stream cannot pass over a line of spaces and keep the rows' numbers.
+            for start, columns in self._line_blocks(size):
+                if (done := max(first - start, 0)) < len(columns[0]):
+                    yield start + done, [column[done:] for column in columns]
+
+    def _csv_batches(self, size: int) -> Iterator[list[pa.Array]]:
         with self._local_path() as path:
             for batch in pyarrow.csv.open_csv(
                 pa.input_stream(pa.OSFile(path), compression=self._compression),
@@ -91,19 +105,20 @@ class TextPart(Part):
                 ),
                 lines.as_cells(self._names),
             ):
-                yield first, batch.columns
-                first += len(batch)
+                yield batch.columns
 
     def _line_blocks(self, size: int) -> Iterator[tuple[int, list[pa.Array]]]:
         file, separator, width = self.file, self.dialect.separator, len(self._names)
         above = self.dialect.lines_above
+        row = above + 1 if self.header_line == NO_HEADER else 1
         with file.fs.open(file.path, "rb") if self._head is None else io.BytesIO(self._head) as raw:
             text = lines.as_text(raw, self._compression)
             for first, block in lines.line_blocks(file, text, size, above):
                 if self._has_comments:
                     block = lines.without_comments(file, (first, block), separator, width)
                 cells = lines.parse_block(file, (first, block), separator, width)
-                yield first if self.header_line == NO_HEADER else first - above, cells
+                yield row, cells
+                row += len(cells[0])
 
     def _refuse_second_header(self, rows: Rows) -> None:
         """Files joined with cat would otherwise add nodes called src and dst."""
@@ -114,8 +129,11 @@ class TextPart(Part):
         if same.any() and not all(map(is_numeral, self.dialect.header)):
             raise InputError(f"{rows.where(int(same.argmax()))} repeats the header. Remove it.")
 
-    def _refuse_footer(self, rows: Rows) -> None:
+    def _check_footer(self, rows: Rows, notes: list[str]) -> None:
         """A last line such as "Total 25" would otherwise be an edge."""
+        start = rows.columns[self._names[0]][-1].as_py() or ""
+        if re.fullmatch(r"(grand )?totals?:?|sum:?", start.strip().lower()):
+            notes.append(f"{self.file.name}: read the last line, {start!r}, as a row.")
         for at in self.dialect.numbered:
             *before, last = [cell or "" for cell in rows.columns[self._names[at]][-50:].to_pylist()]
             numbers = len(before) > 1 and all(is_numeral(cell.strip()) for cell in before)

@@ -45,7 +45,7 @@ def _print_summary(layout: Layout, summary: Summary) -> None:
     notes = [f"Not read: {shorten(', '.join(layout.unread))}."] if layout.unread else []
     if not all(pairs.complete for pairs in summary.pairs.values()):
         notes.append("With ~, edges are estimated, and the other counts are of the rows read.")
-    notes += summary.notes[:_SHOWN_NOTES]
+    notes += [*layout.doubts[:_SHOWN_NOTES], *summary.notes[:_SHOWN_NOTES]]
     if len(summary.notes) > _SHOWN_NOTES:
         notes.append(f"A build will show {len(summary.notes) - _SHOWN_NOTES:,} more notes.")
     relation, first = next((r, p.first) for r, p in summary.pairs.items() if p.first)

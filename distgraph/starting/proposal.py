@@ -48,7 +48,10 @@ def _tables(kind: str, tables: Mapping[str, TableSettings] | None) -> Iterator[s
     yield f"  {kind}:"
     for name, table in tables.items():
         if "__*__" in name:
-            by_column = table.layout or "relation" in (*table.columns, *(table.names or ()))
+            by_column = table.layout == "gatne" or "relation" in (
+                *table.columns,
+                *(table.names or ()),
+            )
             source = "value of the relation column" if by_column else "file, by its name"
             yield f"    # The * stands for one relation for each {source}."
         yield f"    {_yaml(name)}: {_yaml(msgspec.to_builtins(table))}"
@@ -57,7 +60,7 @@ def _tables(kind: str, tables: Mapping[str, TableSettings] | None) -> Iterator[s
 def _is_undirected(relation: Relation, layout: Layout, summary: Summary) -> bool:
     """Where only some edges have their reverse, direction counts, in similar relations too."""
     tables = (layout.edges or {}).values()
-    if summary.pairs[relation].mirrored > 1 - _MIRRORED or any(t.layout for t in tables):
+    if summary.pairs[relation].mirrored > 1 - _MIRRORED or any(t.layout == "gatne" for t in tables):
         return True
     mixed = any(_MIRRORED <= pairs.mirrored <= 1 - _MIRRORED for pairs in summary.pairs.values())
     return not mixed and len(summary.nodes) == 1 and not summary.tasks
