@@ -225,6 +225,8 @@ def test_a_build_with_saved_transforms(tmp_path):
     assert build(tmp_path, **settings).manifest.build == build(tmp_path, **settings).manifest.build
     saved(built(tmp_path / "other", shop(seed=2), missing_features="zero"), tmp_path)
     assert (matrix(build(tmp_path, **settings))[:ROWS] != expected).any()
+    with pytest.raises(InputError, match="for which it is numeric"):
+        built(tmp_path, old, {"year": "ignore"}, transforms=model)
     with pytest.raises(InputError, match="no column about, which the saved model reads"):
         built(tmp_path, only(old, "colour", "year", "tags", "stock"), transforms=model)
     with pytest.raises(InputError, match="Cannot read the feature transforms"):

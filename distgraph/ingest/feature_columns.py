@@ -35,9 +35,9 @@ _VECTOR = r"(?s)\[\s*([-+.\d]|(?i:nan|inf|null|none|true|false)\b).*\]"
 def feature_columns(table: Table, node_type: str, rules: FeatureRules) -> list[Column]:
     """With their vocabularies, but without fill values."""
     names = [name for name in table.columns if name not in NODE_COLUMNS and not is_label(name)]
-    if node_type in rules.saved:
-        return _saved_columns(table, names, rules.saved[node_type])
     named = rules.chosen(node_type, names)
+    if node_type in rules.saved:
+        return _saved_columns(table, names, named, rules.saved[node_type])
     guessed = _guess(table, [name for name in names if name not in named])
     chosen = {name: choice for name in names if (choice := named.get(name) or guessed.get(name))}
     columns = _with_vocabularies(table, _columns(table, chosen), chosen, guessed)
@@ -46,7 +46,9 @@ def feature_columns(table: Table, node_type: str, rules: FeatureRules) -> list[C
     return sorted(columns, key=lambda column: column.is_symbolic)
 
 
-def _saved_columns(table: Table, names: list[str], saved: Transform | None) -> list[Column]:
+def _saved_columns(
+    table: Table, names: list[str], named: Mapping[str, ColumnSettings], saved: Transform | None
+) -> list[Column]:
     columns = saved.columns if saved else []
     used = {column.name for column in columns}
     if absent := used - set(names):
@@ -54,6 +56,14 @@ def _saved_columns(table: Table, names: list[str], saved: Transform | None) -> l
             f"{table.place} has no column {min(absent)}, which the saved model reads. "
             "Add it, or train a new model."
         )
+    for column in columns:
+        choice = named.get(column.name)
+        if choice and (choice.kind, bool(choice.model)) != (column.kind, bool(column.model)):
+            raise InputError(
+                f"graph.features reads column {column.name} of {table.place} in another way than "
+                f"the saved model, for which it is {column.model or column.kind}. "
+                "Change it back, or train a new model."
+            )
     if unused := [name for name in names if name not in used]:
         table.note(f"the saved model does not read the columns {shorten(', '.join(unused))}.")
     return columns
