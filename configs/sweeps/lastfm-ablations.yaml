@@ -1,5 +1,6 @@
 # MV-HetGNN's encoders and fusions on Last.fm: Table VI of its paper.
 # Pairs are scored from their embeddings alone, so that the variants' differences show.
+# The runs are narrower and shorter than configs/lastfm-mv-hetgnn.yaml, to keep thirty of them cheap.
 graph:
   tables: data/lastfm/tables
   undirected: [friend_of]
@@ -13,12 +14,14 @@ model:
     - artist-user-user-artist
     - artist-tag-artist
   inputs: structural
+  width: 32
 task:
   kind: link-prediction
   target: listens_to
   pair_features: false
+  ranked_nodes: 100
 train:
-  epochs: 25
+  epochs: 12
   patience: 4
 output: runs/sweeps/lastfm-ablations
 sweep:
