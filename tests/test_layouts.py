@@ -5,12 +5,13 @@ import hashlib
 import tempfile
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from table_files import build, notes, stored_edges, stored_features, upload, write_tables
+from table_files import assert_same_store, build, notes, stored_edges, stored_features, upload, write_tables
 
 from distgraph.building.build import build_store
 from distgraph.building.settings import GraphSettings
@@ -21,6 +22,7 @@ from distgraph.ingest import stamps
 from distgraph.ingest.folders import table_files
 from distgraph.ingest.mapping import TableSettings as T
 from distgraph.ingest.table import Table
+from distgraph.store.crew import InProcess
 from distgraph.settings import parse_section
 
 LIST = {"n__to__n": T(path="a.txt", names=["src", "dst", "weight"])}
@@ -194,6 +196,24 @@ def test_a_relation_column_divides_a_table(tmp_path, memory):
     assert same_graph(store, tmp_path, clean)
     estimate = survey(GraphSettings(tables=str(tmp_path / "tables"), edges=edges), 1).manifest
     assert [r.count for r in estimate.relations] == [r.count for r in store.manifest.relations]
+
+
+def test_divided_tables_can_be_sent_to_other_processes(tmp_path):
+    class Copying(InProcess):
+        in_process = False
+
+        def map(self, task, items):
+            return [copied(copied(task)(copied(item))) for item in items]
+
+    def copied(value):
+        return cloudpickle.loads(cloudpickle.dumps(value))
+
+    text = "src,dst,kind\n" + "".join(f"{i},{i % 9},r{i % 3}\n" for i in range(99))
+    here = build(tmp_path, {"events.csv": text}, edges=EVENTS, sample=0.8)
+    settings = GraphSettings(
+        tables=str(tmp_path / "tables"), store=str(tmp_path / "sent"), edges=EVENTS, sample=0.8
+    )
+    assert_same_store(build_store(settings, 1, executor=Copying()), here)
 
 
 def test_a_sample_is_the_graph_among_some_nodes(tmp_path):

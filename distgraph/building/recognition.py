@@ -224,7 +224,8 @@ def _is_edge_list(look: _Look) -> bool:
 def _without_header(looks: list[_Look]) -> TableSettings:
     third = [row[2] for look in looks for row in look.rows if any(row[2:3])]
     if sum(map(dialect.is_numeral, third)) > len(third) / 2:
-        return TableSettings(names=["src", "dst", "weight"])
+        signed = any(cell.startswith("-") for cell in third)
+        return TableSettings(names=["src", "dst"] if signed else ["src", "dst", "weight"])
     rows = [row for row in looks[0].rows if dialect.filled_width(row) == 3]
     if len(looks) == 1 and looks[0].width == 3 and len(rows) > 1:
         # Triples: the relation is the column with fewest values.

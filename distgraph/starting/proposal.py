@@ -1,6 +1,7 @@
 """A config that fits the data, as commented YAML."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -9,12 +10,13 @@ import yaml
 from distgraph.building.recognition import Layout
 from distgraph.ingest.mapping import TableSettings
 from distgraph.schema.graph import Relation, Schema
-from distgraph.starting.summary import Summary
+from distgraph.starting.summary import UNUSED, Summary
 
 _LEAST_EDGES_TO_SAMPLE = 5_000_000
 _MOST_RELATIONS_FOR_TWO_LAYERS = 4
 _LEAKY_OVERLAP = 0.01
 _MIRRORED = 0.05
+_TIME = re.compile(r"(\w*_)?(ts|timestamp|date|datetime|time)|\w+_at")
 
 
 def propose(folder: str, output: str, layout: Layout, summary: Summary) -> str:
@@ -92,6 +94,7 @@ def _link_task(summary: Summary, schema: Schema) -> Iterator[str]:
         yield "  # The relations to predict. The others inform the model."
         yield f"  target: {_yaml([schema.short_name(relation) for relation in targets])}"
     yield from _protocol(summary, targets)
+    yield from _other_uses(summary, targets[0])
     if multiplex:
         yield "train:"
         yield "  epochs: 8"
@@ -128,6 +131,15 @@ def _protocol(summary: Summary, targets: list[Relation]) -> Iterator[str]:
     if "split" not in columns:
         yield "  # `true` hides 15% of the nodes from training, and tests on their edges."
         yield "  inductive: false"
+
+
+def _other_uses(summary: Summary, target: Relation) -> Iterator[str]:
+    uses = summary.uses[str(target)]
+    times = [name for name, use in uses.items() if use == UNUSED and _TIME.fullmatch(name)]
+    if times and "time" not in uses.values():
+        yield f"  # To hold out the latest edges, add `time: {times[0]}` to the table's `columns`."
+    if "label" in uses.values():
+        yield "  # To predict the edges' `label`, use edge-classification or edge-regression."
 
 
 def _edge_count(summary: Summary) -> int:

@@ -20,6 +20,7 @@ from distgraph.schema.graph import Relation
 from distgraph.starting.pairs import Overlap, Pairs, count_pairs, overlaps
 from distgraph.store.buffers import to_numpy
 
+UNUSED = "not used"
 _SAMPLES = 8
 """A lone edge table is read this many times as far as by `distgraph plan`."""
 
@@ -66,7 +67,7 @@ def summarise(settings: GraphSettings) -> Summary:
 def _uses(table: Table, known: dict[str, str]) -> dict[str, str]:
     renamed = table.parts[0].renamed if table.parts else {}
     names = dict.fromkeys([*table.columns, *renamed])
-    return {shorten(renamed.get(name, name)): known.get(name, "not used") for name in names}
+    return {shorten(renamed.get(name, name)): known.get(name, UNUSED) for name in names}
 
 
 def _fitting_task(sample: Sample) -> str | None:
