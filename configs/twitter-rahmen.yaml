@@ -5,11 +5,17 @@ graph:
   undirected: true
 model:
   name: rahmen
+  width: 128
   layers: 1
+  dropout: 0.5
   inputs: structural
-  dropout: 0.3
+  structural_width: 128
 task:
   kind: skip-gram
 train:
-  epochs: 6
+  epochs: 4
+  steps_per_epoch: 8
+  learning_rate: 0.01
+  table_learning_rate: 0.1
+  weight_decay: 0.0001
 output: runs/twitter-rahmen
