@@ -90,7 +90,7 @@ class LayerWise:
 
     def _chunks(self, stage: Stage, nodes: Nodes) -> list[Nodes]:
         """As many on every worker, because they fetch rows from each other in step."""
-        cost = np.zeros(len(nodes), np.int64)
+        cost = np.full(len(nodes), stage.width or 0, np.int64)
         for read in stage.reads:
             if isinstance(read, Attributes | Learned | Derived):
                 cost += COPIES * read.width // (16 if getattr(read, "sparse", False) else 1)

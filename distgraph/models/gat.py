@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.models.base import Layers, Model, Needs
-from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
+from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.attention import GraphAttention, Heads, head_count
 from distgraph.nn.context import Context, Neighbourhood
@@ -46,7 +46,7 @@ class Gat(Model):
                 below = Own(after(layer - 1, node_type))
                 return Stage(name, node_type, (below,), partial(self._project, layer))
             reads = input_reads(settings, needs, node_type)
-            self.inputs.append(InputMap(reads, width, drop, INPUT_GAIN))
+            self.inputs.append(InputMap(reads, width, drop, input_gain(reads)))
             return Stage(name, node_type, reads, self.inputs[-1])
 
         @cache

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from distgraph.models.base import Layers, Model, Needs
-from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
+from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.weights import glorot
@@ -42,7 +42,7 @@ class Gcn(Model):
                 reads = degree, Own(after(layer - 1, node_type))
                 return Stage(name, node_type, reads, partial(self._send, layer))
             inputs = input_reads(settings, needs, node_type)
-            linear = InputMap(inputs, width, settings.dropout, INPUT_GAIN)
+            linear = InputMap(inputs, width, settings.dropout, input_gain(inputs))
             self.inputs.append(linear)
             return Stage(
                 name, node_type, (degree, *inputs), lambda c, d, *x: linear(c, *x) * _scale(d)

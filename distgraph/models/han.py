@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.models.base import Model, Needs
-from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
+from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.models.view_attention import ViewAttention, stack_views
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.attention import GraphAttention, Heads, head_count
@@ -39,7 +39,7 @@ class Han(Model):
                 input_reads(settings, needs, node_type) if layer == 1 else (Attributes(width),)
             )
             reads = inputs if layer == 1 else (Own(after(layer - 1, node_type)),)
-            self.parts.append(InputMap(inputs, width, drop, INPUT_GAIN if layer == 1 else 1))
+            self.parts.append(InputMap(inputs, width, drop, input_gain(inputs)))
             return Stage(f"projected{layer}/{node_type}", node_type, reads, self.parts[-1])
 
         @cache

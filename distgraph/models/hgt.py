@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import gelu
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs
-from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
+from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.nn.attention import Heads, head_count
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.entries import entry_dots, entry_softmax, entry_sums
@@ -50,7 +50,7 @@ class Hgt(Model):
         def after(depth: int, node_type: str) -> Stage:
             if not depth:
                 reads = input_reads(settings, needs, node_type)
-                linear = InputMap(reads, width, settings.dropout, INPUT_GAIN)
+                linear = InputMap(reads, width, settings.dropout, input_gain(reads))
                 self.parts.append(linear)
                 return Stage(f"input/{node_type}", node_type, reads, lambda *x: linear(*x).tanh())
             own, steps = Own(after(depth - 1, node_type)), schema.steps_from(node_type)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.models.base import Model, Needs
-from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
+from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.models.instance_attention import (
     InstanceAttention,
     InstanceEncoder,
@@ -49,7 +49,7 @@ class Magnn(Model):
         def after(layers: int, node_type: str) -> Stage:
             if not layers:
                 inputs = input_reads(settings, needs, node_type)
-                self.parts.append(InputMap(inputs, width, settings.dropout, INPUT_GAIN))
+                self.parts.append(InputMap(inputs, width, settings.dropout, input_gain(inputs)))
                 return Stage(f"input/{node_type}", node_type, inputs, self.parts[-1])
             paths, own = views.of(node_type), Own(after(layers - 1, node_type))
             reads = [

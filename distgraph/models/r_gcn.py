@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs, Width
-from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
+from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, Own, Stage
@@ -36,7 +36,9 @@ class RGcn(Model):
         def after(depth: int, node_type: str) -> Stage:
             if not depth:
                 reads = input_reads(settings, needs, node_type)
-                self.inputs.append(InputMap(reads, settings.width, settings.dropout, INPUT_GAIN))
+                self.inputs.append(
+                    InputMap(reads, settings.width, settings.dropout, input_gain(reads))
+                )
                 return Stage(f"input/{node_type}", node_type, reads, self.inputs[-1])
             own, steps = Own(after(depth - 1, node_type)), schema.steps_from(node_type)
             around = (Along((step,), after(depth - 1, step.end)) for step in steps)
