@@ -84,6 +84,8 @@ def prepare(
     with builders or nullcontext() as executor:
         store = open_store(config, observe, check_graph, executor)
     check_graph(store.manifest)
+    if store.manifest.sampled and config.publish.to:
+        raise InputError("A run on graph.sample would be published. Add publish=null.")
     for note in store.manifest.notes:
         observe(Noted(note))
     config = resolve(config, serve(store), warm_start)
