@@ -51,7 +51,7 @@ def unused_times(client: ShardClient) -> list[str]:
         f"The split is not by time, so `time` in {tables} is not used, and later edges may inform "
         "earlier examples. For a target with times, set task.by_time=true."
     )
-    return [note] if tables else []
+    return [note] if tables and client.view.before is None else []
 
 
 def in_time_order(times: Array, names: Array) -> Array:
