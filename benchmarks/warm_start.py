@@ -1,6 +1,6 @@
 """Steps that a warm start needs to reach a cold run's score, after the graph has changed.
 
-    python benchmarks/warm_start.py CONFIG [KEY=VALUE ...] [--seeds 3] [--metric plain_auc]
+    python benchmarks/warm_start.py CONFIG [KEY=VALUE ...] [--seeds 3]
 
 The config's tables, which must be Parquet files, are divided by hashes. Yesterday and today each
 lack their own 2.5% of the nodes and 2.5% of the remaining edges, so that 5% or more differ.
@@ -10,6 +10,7 @@ import argparse
 import statistics
 import tempfile
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import pyarrow.parquet as pq
 
 import distgraph
 from distgraph.config import load_config
+from distgraph.reporting.standings import merit
 
 SHARE = 0.025
 
@@ -46,9 +48,7 @@ def main():
     parser.add_argument("config")
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--metric", default="loss", help="The validation figure to compare.")
-    options, shares = parser.parse_intermixed_args(), []
-    sign = -1 if options.metric == "loss" else 1
+    options, shares = parser.parse_intermixed_args(), defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         for day in (0, 1):
             tables = load_config(options.config, options.overrides).graph.tables
@@ -57,26 +57,22 @@ def main():
         def train(name, day, *more):
             given = [f"graph.tables={scratch}/tables{day}", f"output={scratch}/{name}", *more]
             given += ["monitoring.report=false", *options.overrides]
-            metrics = distgraph.train(options.config, *given, progress=False)
-            return [sign * epoch["valid"][options.metric] for epoch in metrics["history"]], metrics
+            return distgraph.train(options.config, *given, progress=False)
 
         for seed in range(options.seeds):
-            seeded = f"train.seed={seed}"
+            seeded, start = f"train.seed={seed}", f"train.warm_start={scratch}/yesterday{seed}"
             train(f"yesterday{seed}", 0, seeded)
-            cold, cold_metrics = train(f"cold{seed}", 1, seeded)
-            goal, needed = max(cold), np.argmax(cold) + 1
-            warm, warm_metrics = train(
-                f"warm{seed}", 1, seeded, f"train.warm_start={scratch}/yesterday{seed}"
-            )
-            reached = next((n for n, value in enumerate(warm, 1) if value >= goal), np.inf)
-            shares.append(reached / needed)
-            tests = [next(iter(m["test"].items())) for m in (cold_metrics, warm_metrics)]
-            print(
-                f"seed {seed}: {options.metric} {sign * goal:.4f} after {needed} epochs cold and "
-                f"{reached} warm, whose best is {sign * max(warm):.4f}; test {tests}",
-                flush=True,
-            )
-    print(f"A warm start takes {statistics.mean(shares):.2f} of the steps.")
+            cold, warm = train(f"cold{seed}", 1, seeded), train(f"warm{seed}", 1, seeded, start)
+            needed = cold["best_epoch"]
+            for name, goal in cold["history"][needed - 1]["valid"].items():
+                good = (e for e in warm["history"] if merit(name, e["valid"][name] - goal) >= 0)
+                shares[name].append(next(good, {"epoch": np.inf})["epoch"] / needed)
+            name = next(iter(cold["test"]))
+            tests = f"test {name} {cold['test'][name]:.4f} cold, {warm['test'][name]:.4f} warm"
+            print(f"seed {seed}: the cold run keeps epoch {needed}; {tests}", flush=True)
+    print("Share of those steps after which the warm run's validation figure is as good:")
+    for name, values in shares.items():
+        print(f"  {name}: mean {statistics.mean(values):.2f}, by seed {np.round(values, 2)}")
 
 
 if __name__ == "__main__":

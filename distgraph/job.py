@@ -40,7 +40,7 @@ from distgraph.training.learner import Learner
 from distgraph.training.loop import Limits, Loop
 from distgraph.training.settings import Schedule
 from distgraph.training.state import State
-from distgraph.warm_start import WarmStart
+from distgraph.warm_start import RAMP_STEPS, WarmStart
 
 Metrics = dict[str, Any]
 
@@ -142,6 +142,8 @@ def _resources(group: Group, device: torch.device) -> Readings:
 
 def _train(job: Job, learner: Learner, controls: Controls) -> Metrics:
     state, observe, monitor = State(learner), controls.observe, controls.monitor
+    if job.warm_start:
+        learner.ramp_steps = RAMP_STEPS
     checkpoints.resume(state, job.output, observe)
     resumed = state.position.step
     if resumed:

@@ -27,6 +27,8 @@ from distgraph.store.reader import Store
 from distgraph.store.transfer import pinned
 from distgraph.tasks.base import Task
 
+RAMP_STEPS = 100
+"""A fresh Adam moves every weight by the whole learning rate, which would undo the model."""
 SPLIT_KEYS = {"split_seed", "valid_fraction", "test_fraction", "folds", "fold", "strict"}
 SPLIT_KEYS |= {"inductive", "hidden_fraction", "keep_echoes", "by_time"}
 """With other values, what is held out today could have trained the earlier model."""

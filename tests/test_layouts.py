@@ -11,7 +11,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from table_files import assert_same_store, build, notes, stored_edges, stored_features, upload, write_tables
+from table_files import (
+    assert_same_store,
+    build,
+    notes,
+    stored_edges,
+    stored_features,
+    upload,
+    write_tables,
+)
 
 from distgraph.building.build import build_store
 from distgraph.building.settings import GraphSettings
@@ -22,8 +30,8 @@ from distgraph.ingest import stamps
 from distgraph.ingest.folders import table_files
 from distgraph.ingest.mapping import TableSettings as T
 from distgraph.ingest.table import Table
-from distgraph.store.crew import InProcess
 from distgraph.settings import parse_section
+from distgraph.store.crew import InProcess
 
 LIST = {"n__to__n": T(path="a.txt", names=["src", "dst", "weight"])}
 EVENTS = {"u__*__i": T(path="events.csv", columns={"relation": "kind"})}

@@ -65,6 +65,8 @@ class Learner:
         self.group, self.tables = runner.group, runner.tables
         self.objective = Objective(model, task, runner).to(runner.device)
         self.adam = Adam(self.objective.named_parameters())
+        self.ramp_steps = 1
+        """Over which the dense weights' learning rate rises to its value."""
         self._attention_seen = -ATTENTION_SECONDS
         self._replica: nn.Module = self.objective
         if self.group.size > 1:
@@ -85,7 +87,8 @@ class Learner:
         with self.monitor.timing("backward"):
             loss.backward()
         with self.monitor.timing("update"):
-            self.adam.step(slowdown * schedule.learning_rate, decay)
+            ramp = min(1, (step + 1) / self.ramp_steps)
+            self.adam.step(ramp * slowdown * schedule.learning_rate, decay)
             rate = slowdown * schedule.table_learning_rate
             for table, exchange, rows in done.fetched:
                 gradient = torch.zeros_like(rows) if rows.grad is None else rows.grad
