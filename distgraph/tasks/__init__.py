@@ -1,6 +1,8 @@
 """The tasks, by the name that `task.kind` gives them."""
 
 from distgraph.tasks.base import Task
+from distgraph.tasks.edge_classification import EdgeClassification
+from distgraph.tasks.edge_regression import EdgeRegression
 from distgraph.tasks.link_prediction import LinkPrediction
 from distgraph.tasks.multi_label import MultiLabelClassification
 from distgraph.tasks.multi_task import MultiTask
@@ -9,6 +11,8 @@ from distgraph.tasks.node_regression import NodeRegression
 from distgraph.tasks.skip_gram import SkipGram
 
 TASKS: dict[str, type[Task]] = {
+    "edge-classification": EdgeClassification,
+    "edge-regression": EdgeRegression,
     "link-prediction": LinkPrediction,
     "multi-label-classification": MultiLabelClassification,
     "multi-task": MultiTask,

@@ -29,8 +29,9 @@ from distgraph.tasks.classes.labels import Labels, read_classes
 from distgraph.tasks.classes.metrics import f1_scores, scaled_losses
 from distgraph.tasks.classes.propagation import Propagation
 from distgraph.tasks.classes.self_training import SelfTraining
-from distgraph.tasks.nodes.splits import NodeSettings
+from distgraph.tasks.nodes.splits import LabelColumn, NodeSettings
 from distgraph.tasks.nodes.task import NodeTask
+from distgraph.tasks.nodes.times import nodes_by_time
 
 PROTOCOL_NODES = 5000
 """The most test nodes that the SVM and K-means are given."""
@@ -51,8 +52,15 @@ class NodeClassification(NodeTask):
     def __init__(
         self, settings: NodeClassificationSettings, client: ShardClient, group: Group
     ) -> None:
+        if nodes_by_time(settings, client, LabelColumn.of(settings, client.store).node_type):
+            # Both would let the time of validation and test reach back.
+            settings = msgspec.structs.replace(
+                settings, self_training=False, label_propagation=False
+            )
         select = settings.select or ("calibrated_loss" if settings.self_training else "loss")
         super().__init__(msgspec.structs.replace(settings, select=select), client, group)
+        if self.settings.by_time:
+            self.notes.append("Under a split by time, self-training and label propagation are off.")
         classes, codes = read_classes(self.column)
         self.use_labels(codes >= 0, len(classes))
         self.labels = Labels(self.target, classes, codes, *self.split)
@@ -117,12 +125,13 @@ class NodeClassification(NodeTask):
             self._propagated, self._propagation = propagation.refine(embeddings[self.target])
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
-        rows, labels = embeddings[self.target], self.labels
+        rows, labels = self.judged_rows(embeddings), self.labels
         predicted = self._predict(rows.local) if self._propagated is None else self._propagated
         self.write_predictions(rows, predict, predicted)
         metrics: dict[str, Any] = {"valid": {}, "test": {}, "baselines": {}}
         first = int(self.self_training.first_epoch)  # as it was in the best epoch
         metrics["self_training"] = {"used": True, "from_epoch": first} if first else {"used": False}
+        metrics["protocol"] = self.protocol()
         metrics["label_propagation"] = self._propagation
         for name, nodes in (("valid", labels.valid), ("test", labels.test)):
             if len(nodes):
@@ -145,7 +154,7 @@ class NodeClassification(NodeTask):
         from distgraph.tasks.classes.protocols import agreement, kmeans_scores, svm_scores
 
         everyone = self.labels.codes[self.labels.test]
-        for name, predicted in baseline_predictions(self.client, self.labels).items():
+        for name, predicted in baseline_predictions(self.graph_for("test"), self.labels).items():
             scores = f1_scores(everyone, predicted)
             clustering = agreement(everyone, predicted) if self.settings.protocols else {}
             metrics["baselines"][name] = scores | clustering

@@ -16,10 +16,10 @@ from distgraph.settings import Rate
 from distgraph.store import layout
 from distgraph.store.buffers import to_numpy
 from distgraph.store.reader import Store
-from distgraph.tasks.base import TaskSettings
+from distgraph.tasks.time_split import TimeSettings, check_fractions
 
 
-class NodeSettings(TaskSettings, frozen=True, kw_only=True):
+class NodeSettings(TimeSettings, frozen=True, kw_only=True):
     target: str | None = None
     label: str = "label"
     valid_fraction: Rate = 0.1
@@ -90,10 +90,7 @@ class LabelColumn:
             (settings.valid_fraction, settings.test_fraction),
             self.store.ids(self.node_type),
         )
-        if sum(fractions) >= 1:
-            raise InputError(
-                "task.valid_fraction and task.test_fraction leave nothing to train on. Lower them."
-            )
+        check_fractions(*fractions)
         if (split := self.given_split) is None:
             split = draw_node_split(hash_ids(ids), settings.split_seed, *fractions)
         elif len(empty := np.flatnonzero((split != Split.NONE) & ~labelled & ~self._has_others())):

@@ -1,6 +1,6 @@
 """The base of tasks that predict a node's label from its embedding, with a linear head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,11 +12,15 @@ from distgraph.arrays import Array, Floats, Nodes, chunks
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
+from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.keys import keyed_subset
 from distgraph.schema.graph import Relation
 from distgraph.store.buffers import to_arrow
 from distgraph.tasks.base import MOST_VALIDATED, Batch, Predict, Task
+from distgraph.tasks.link_prediction import edges_in_batch
 from distgraph.tasks.nodes.splits import LabelColumn, NodeSettings, NodeSplit
+from distgraph.tasks.nodes.times import NodeTimeSplit, nodes_by_time
+from distgraph.tasks.time_split import unused_times
 
 OUTPUTS_AT_ONCE = 1 << 22
 ROWS_AT_ONCE = 1 << 18
@@ -33,11 +37,26 @@ class NodeTask(Task):
         """A subclass reads `column`, and then calls `use_labels`."""
         self.column = LabelColumn.of(settings, client.store)
         self.target = self.column.node_type
-        super().__init__(msgspec.structs.replace(settings, target=self.target), client, group)
+        by_time = nodes_by_time(settings, client, self.target)
+        resolved = msgspec.structs.replace(settings, target=self.target, by_time=by_time)
+        super().__init__(resolved, client, group)
+        self.time_split: NodeTimeSplit | None = None
 
     def use_labels(self, labelled: Array, outputs: int, validated: int = MOST_VALIDATED) -> None:
-        self.split, self.outputs = self.column.split(labelled, self.settings), outputs
-        self.train_size = len(self.split.train)
+        if self.settings.by_time:
+            self.time_split = timed = NodeTimeSplit(
+                self.settings, self.client, self.target, labelled
+            )
+            self.client, self.final_client, self.split = (
+                timed.training,
+                timed.everything,
+                timed.split,
+            )
+            self.notes += timed.notes
+        else:
+            self.split = self.column.split(labelled, self.settings)
+            self.notes += unused_times(self.client)
+        self.train_size, self.outputs = len(self.split.train), outputs
         self._valid = keyed_subset(self.split.valid, validated, "valid")
 
     def label_table(self, vectors: Floats) -> dict[str, pa.Array]:
@@ -61,13 +80,33 @@ class NodeTask(Task):
         self.head = nn.Sequential(nn.Flatten(), linear)
 
     def batch_size(self, given: int | None, *, whole: bool) -> int:
+        if self.time_split:
+            return edges_in_batch(self.train_size, given, whole=whole)
         return given or (self.train_size if whole else 1024)
 
+    def pick(self, key: int, number: int, size: int) -> Array:
+        pick = self.time_split.pick if self.time_split else super().pick
+        return pick(key, number, size)
+
     def train_batch(self, examples: Array, key: int) -> Batch:
-        return self._labelled_batch(self.split.train[examples])
+        if self.time_split:
+            return self._labelled_batch(*self.time_split.batch(examples))
+        return self._labelled_batch(self.split.train[examples], Hidden())
 
     def valid_batch(self, examples: Array) -> Batch:
-        return self._labelled_batch(self._valid[examples])
+        return self._labelled_batch(self._valid[examples], self.graph_for("valid").hidden)
+
+    def graph_for(self, role: str) -> ShardClient:
+        """What valid or test nodes are judged on."""
+        return self.time_split.graph_for(role) if self.time_split else self.client
+
+    def judged_rows(self, embeddings: Mapping[str, NodeRows]) -> NodeRows:
+        """The vectors behind scores and predictions. Collective."""
+        rows = embeddings[self.target]
+        return self.time_split.as_judged(rows, self.embed_from) if self.time_split else rows
+
+    def protocol(self) -> dict[str, Any]:
+        return self.time_split.protocol() if self.time_split else {"by_time": False}
 
     def head_outputs(self, vectors: Floats) -> Iterator[torch.Tensor]:
         """Piece by piece."""
@@ -87,6 +126,6 @@ class NodeTask(Task):
         """Those whose final embeddings this worker holds."""
         return nodes[nodes % self.group.size == self.group.rank]
 
-    def _labelled_batch(self, nodes: Nodes) -> Batch:
+    def _labelled_batch(self, nodes: Nodes, hidden: Hidden) -> Batch:
         nodes = nodes[self.nearby_share(self.target, nodes)]
-        return Batch({self.target: nodes}, len(nodes), self.truth(nodes))
+        return Batch({self.target: nodes}, len(nodes), self.truth(nodes), hidden=hidden)

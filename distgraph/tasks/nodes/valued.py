@@ -59,7 +59,7 @@ class ValuedTask(NodeTask):
         return scores, -scores[select] if select.endswith("f1") else scores[select]
 
     def evaluate(self, embeddings: Mapping[str, NodeRows], predict: Predict) -> dict[str, Any]:
-        rows = embeddings[self.target]
+        rows = self.judged_rows(embeddings)
         self.write_predictions(rows, predict)
         judged = partial(keyed_subset, most=MOST_SCORED // self.outputs, purpose="scored")
         valid, test = judged(self.split.valid), judged(self.split.test)
@@ -67,13 +67,15 @@ class ValuedTask(NodeTask):
             "valid": self._scores(rows, valid),
             "test": self._scores(rows, test),
             "baselines": {},
-            "protocol": {"valid_nodes": len(valid), "test_nodes": len(test)},
+            "protocol": {"valid_nodes": len(valid), "test_nodes": len(test)} | self.protocol(),
         }
         if len(test) and self.group.rank == 0:
             # Imported late: only one worker needs scikit-learn, and it takes most of a second.
             from distgraph.tasks.nodes.baselines import baseline_estimates
 
-            rivals = baseline_estimates(self.client, self.target, self.split.train, self.values)
+            rivals = baseline_estimates(
+                self.graph_for("test"), self.target, self.split.train, self.values
+            )
             metrics["baselines"] = {n: self.baseline_scores(f, test) for n, f in rivals.items()}
         return metrics
 
