@@ -19,5 +19,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.txt -e '.[dev,s3]'
+	$(BIN)/pip install --quiet -r requirements.txt -e '.[dev,s3,text]'
 	touch $@

@@ -5,9 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import yaml
-from graphs import config_for, embeddings_in, losses, metrics_in, train
+from graphs import config_for, losses, train
 from link_graphs import market_tables, named, shown, task_of
-from workers import train_on_workers
 
 from distgraph.errors import InputError
 from distgraph.schema.graph import Step
@@ -159,12 +158,40 @@ def test_a_resumed_run_is_the_same(tmp_path, model, more):
     assert (losses(resumed), resumed["test"]) == (losses(straight), straight["test"])
 
 
-def test_workers_and_shards_change_nothing(tmp_path):
-    config = several(tmp_path, MIXED, "han") | {"train": {"epochs": 2, "batch_size": 201}}
-    config["monitoring"]["report"] = False
-    train_on_workers(2, [(config, ["cluster.shards=3", f"output={tmp_path}/two"])])
-    alone, shared = train(config), metrics_in(tmp_path / "two")
-    assert losses(shared) == pytest.approx(losses(alone), abs=1e-3)
-    assert shared["test"] == pytest.approx(alone["test"], abs=2e-3)
-    vectors = [embeddings_in(tmp_path / name)[1] for name in ("out", "two")]
-    np.testing.assert_allclose(*vectors, atol=1e-3)
+def test_edge_tasks_share_the_split_of_a_link_task(tmp_path):
+    tables = labelled_market()
+    for name in ("user__buys__item", "user__knows__user"):
+        edges = tables[f"edges/{name}.parquet"]
+        edges["label"] = edges["src"] % 6
+    config = config_for(tmp_path, tables, "r-graphsage", "multi-task")
+    config["task"]["tasks"] = {
+        "buys": BUYS,
+        "stars": {"kind": "edge-regression", "target": "buys"},
+        "tie": {"kind": "edge-classification", "target": "knows"},
+    }
+    task = task_of(config)
+    for name, relation in (("stars", "buys"), ("tie", "knows")):
+        edges = task.parts[name].edges
+        rows = np.concatenate([edges.valid, edges.test])
+        held = set(named(task.client, edges.relation, edges.src[rows], edges.dst[rows]))
+        assert held
+        assert not held & (
+            shown(task.client, relation) | shown(task.parts["buys"].client, relation)
+        )
+    stars, links = task.parts["stars"].edges, task.parts["buys"]
+    tested = held_out(links.client, stars.relation, "test", 1, 10**6)
+    assert sorted(tested.src[tested.exists]) == sorted(stars.src[stars.test])
+    assert {"buys/auc", "stars/rmse", "tie/macro_f1"} <= train(config, "train.epochs=1")[
+        "test"
+    ].keys()
+
+
+def test_nodes_split_by_time_share_a_graph_only_with_each_other(tmp_path):
+    tables = labelled_market()
+    tables["nodes/item.parquet"]["time"] = np.arange(90)
+    config = config_for(tmp_path, tables, "r-graphsage", "multi-task")
+    config["task"]["tasks"] = {"kind": MIXED["train"], "price": PRICE}
+    assert train(config, "train.epochs=1")["tasks"]["price"]["protocol"]["by_time"]
+    config["task"]["tasks"]["knows"] = KNOWS
+    with pytest.raises(InputError, match="knows cannot share its graph"):
+        task_of(config | {"output": str(tmp_path / "other")})

@@ -355,3 +355,11 @@ def test_rivals_take_the_commands_rates_but_not_those_tuned_for_the_files_model(
     own, *rivals = (load_config(variant.configs[0][1]).train for variant in variants)
     assert (own.weight_decay, own.learning_rate) == (0.5, 0.1)
     assert {(t.weight_decay, t.learning_rate, t.epochs) for t in rivals} == {(None, 0.1, 2)}
+
+
+def test_an_error_is_compared_with_the_lowest_baseline_in_its_own_units():
+    mean = {"valid.rmse": 4, "test.rmse": 5, "baselines.a.rmse": 9, "baselines.b.rmse": 7.5}
+    setting = {"mean": mean, "sd": {}, "values": {}, "trials": [], "finished": 1}
+    systems = {"ours": {"selected": 0, "settings": [setting]}}
+    summary = {"select": "valid.rmse", "best": "", "metrics": ["test.rmse"], "systems": systems}
+    assert verdict(summary) == ["On test.rmse, ours is 2.5 below the strongest baseline: b."]

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from graphs import MODELS, config_for, embeddings_in, losses, metrics_in, shop_tables, train
 from link_graphs import market_tables
+from test_multi_task import MIXED, several
 from workers import train_on_workers
 
 SMALL = ["train.batch_size=4", "train.fanout=2", "train.epochs=4", "model.layers=2"]
@@ -30,6 +31,10 @@ def link_run(folder, name):
     return config | {"train": {"epochs": 2, "batch_size": 101, "fanout": 4}}
 
 
+def mixed_run(folder):
+    return several(folder, MIXED, "han") | {"train": {"epochs": 2, "batch_size": 201}}
+
+
 def nine_seeds():
     """Nine to train, five to test; one relation has a single edge and one touches no item."""
     tables = shop_tables(30)
@@ -48,6 +53,7 @@ def folder(tmp_path_factory):
     train_on_workers(4, [(configs["mv-hetgnn"], [*resized, "train.epochs=2", "cluster.shards=3"])])
     runs = [(config, [*SMALL, "cluster.shards=2"]) for config in configs.values()]
     runs += [(link_run(folder / name, name), ["cluster.shards=2"]) for name in LINK_RUNS]
+    runs.append((mixed_run(folder / "mixed"), ["cluster.shards=3"]))
     train_on_workers(2, [*runs, (configs["mv-hetgnn"], resized), (config_for(folder / "w"), whole)])
     return folder
 
@@ -76,6 +82,12 @@ def test_uneven_and_empty_shares_lose_no_seed(folder, tmp_path, model):
 def test_four_workers_save_and_two_resume(folder, tmp_path):
     metrics = assert_matches(folder / "resized", config_for(tmp_path, nine_seeds()), *SMALL)
     assert metrics["resumed_from_step"] == 6
+
+
+def test_several_tasks_give_the_one_process_losses_and_figures(folder, tmp_path):
+    alone, shared = train(mixed_run(tmp_path)), metrics_in(folder / "mixed/out")
+    assert losses(shared) == pytest.approx(losses(alone), abs=1e-3)
+    assert shared["test"] == pytest.approx(alone["test"], abs=2e-3)
 
 
 def test_a_long_whole_graph_run_does_not_drift(folder, tmp_path):

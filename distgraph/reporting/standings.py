@@ -103,10 +103,11 @@ def verdict(summary: Summary) -> list[str]:
     metric = select.replace("valid.", "test.")
     baselines = [entry for entry in baseline_entries(summary) if metric in entry.mean]
     if baselines and metric in best.mean:
-        rival = max(baselines, key=lambda entry: entry.mean[metric])
-        gap = 100 * (best.mean[metric] - rival.mean[metric])
+        rival = max(baselines, key=lambda entry: merit(metric, entry.mean[metric]))
+        gap = best.mean[metric] - rival.mean[metric]
+        size = figure(metric, abs(gap)) + " points" * is_fraction(metric)
         lines.append(
-            f"On {metric}, {best.system} is {abs(gap):.2f} points "
+            f"On {metric}, {best.system} is {size} "
             f"{'above' if gap >= 0 else 'below'} the strongest {rival.system}."
         )
     return lines
