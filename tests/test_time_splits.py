@@ -154,6 +154,15 @@ def test_the_test_is_scored_from_the_graph_before_it(tmp_path):
     )
 
 
+def test_a_resumed_run_goes_on_with_the_right_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_LISTED", 200)
+    config, keys = link_config(tmp_path, timed_tables(), "r-gcn"), (*CUTS, *QUICK, "train.fanout=2")
+    train(config, *keys, "train.epochs=1")
+    resumed, straight = train(config, *keys), train(config, *keys, f"output={tmp_path}/straight")
+    assert resumed["resumed_from_step"] > 0
+    assert losses(resumed) == losses(straight)
+
+
 def test_a_given_split_wins_unless_time_is_asked_for(tmp_path):
     tables = timed_tables()
     tables[BUYS]["split"] = np.resize(["train", "train", "valid", "test"], len(tables[BUYS]["src"]))

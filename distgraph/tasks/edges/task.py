@@ -84,10 +84,16 @@ class EdgeTask(Task):
     def columns(self, outputs: torch.Tensor) -> dict[str, pa.Array]:
         raise NotImplementedError
 
+    def pair_outputs(self, *ends: torch.Tensor) -> torch.Tensor:
+        """Logits, or standardised estimates, from the embeddings of `src` and of `dst`."""
+        if ends[0].dim() == 3:
+            ends = tuple(end.mean(1) if self._own is None else end[:, self._own] for end in ends)
+        return self.head(*(end.to(self.head.direct.weight.device) for end in ends))
+
     @torch.no_grad()
     def label_table(self, src: Floats, dst: Floats) -> dict[str, pa.Array]:
         """The prediction columns for pairs, from the exported embeddings of their two ends."""
-        return self.columns(self._outputs(torch.tensor(src), torch.tensor(dst)))
+        return self.columns(self.pair_outputs(torch.tensor(src), torch.tensor(dst)))
 
     @classmethod
     def embedded_types(cls, settings: EdgeSettings, client: ShardClient) -> list[str]:
@@ -162,12 +168,7 @@ class EdgeTask(Task):
     def _of_batch(self, embeddings: Embeddings, batch: Batch) -> torch.Tensor:
         rows = torch.cat([embeddings[kind] for kind in self.node_types])
         slots = (torch.from_numpy(each).to(rows.device) for each in batch.targets[1])
-        return self._outputs(*(rows.index_select(0, each) for each in slots))
-
-    def _outputs(self, *ends: torch.Tensor) -> torch.Tensor:
-        if ends[0].dim() == 3:
-            ends = tuple(end.mean(1) if self._own is None else end[:, self._own] for end in ends)
-        return self.head(*(end.to(self.head.direct.weight.device) for end in ends))
+        return self.pair_outputs(*(rows.index_select(0, each) for each in slots))
 
     def _predict(
         self, embeddings: Mapping[str, NodeRows], rows: Array, role: str, predict: Predict
@@ -184,7 +185,7 @@ class EdgeTask(Task):
                 distinct, slots = compact(nodes[mine], self.client.count(kind))
                 vectors.append(torch.from_numpy(embeddings[kind].fetch(distinct)[slots]))
                 columns[end] = store.ids(kind).take(to_arrow(nodes[mine]))
-            outputs, labels = self._outputs(*vectors), edges.labels[mine]
+            outputs, labels = self.pair_outputs(*vectors), edges.labels[mine]
             columns["split"] = pa.repeat(pa.scalar(role, pa.large_string()), len(mine))
             columns["label"] = self.as_written(labels)
             predict(store.schema.short_name(relation), pa.table(columns | self.columns(outputs)))
