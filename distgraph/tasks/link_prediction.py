@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -51,19 +52,27 @@ class LinkPrediction(LinkTask):
 
     def __init__(self, settings: LinkPredictionSettings, client: ShardClient, group: Group) -> None:
         super().__init__(settings, client, group)
-        if self.timeline:
-            self.train_size = self.timeline.split.train_size
-        else:
-            # An example is an entry of a neighbour list, found without listing the edges.
-            self._offsets = [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
-            self._sizes = [int(offsets[-1]) for offsets in self._offsets]
-            self.train_size = sum(self._sizes)
-        if not self.train_size:
+        self.negatives = Negatives(self.client, settings.negative_distribution)
+
+    @cached_property
+    def train_size(self) -> int:
+        """It reads every list, which a finished run that is only loaded need not."""
+        size = self.timeline.split.train_size if self.timeline else sum(self._sizes)
+        if not size:
             raise InputError(
                 f"No edge of {', '.join(map(str, self.targets))} is left to train on. "
                 "Mark some rows as train, or choose another task.target."
             )
-        self.negatives = Negatives(self.client, settings.negative_distribution)
+        return size
+
+    @cached_property
+    def _offsets(self) -> list[Array]:
+        """An example is an entry of a neighbour list, found without listing the edges."""
+        return [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [int(offsets[-1]) for offsets in self._offsets]
 
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         settings = self.settings

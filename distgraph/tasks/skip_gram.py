@@ -1,6 +1,7 @@
 """Skip-gram on random walks as a task for any model, judged on held-out edges by cosine."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -52,7 +53,11 @@ class SkipGram(LinkTask):
         bias = Bias(settings.p, settings.q, settings.weighted)
         corpus = Corpus(routes, settings, bias, width, max(1, len(relations)))
         self._pairs = WalkPairs(corpus, self, self.node_types)
-        self.train_size, self.stages = self._pairs.size, self._pairs.contexts
+        self.stages = self._pairs.contexts
+
+    @cached_property
+    def train_size(self) -> int:
+        return self._pairs.size
 
     def batch_size(self, given: int | None, *, whole: bool) -> int:
         return given or self._pairs.walks_for(WHOLE_PAIRS if whole else SAMPLED_PAIRS)

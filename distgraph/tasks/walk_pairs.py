@@ -5,6 +5,7 @@ An example is one walk. It is drawn when its batch is, so pairs are never listed
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -46,14 +47,6 @@ class WalkPairs:
         corpus.bias.check(client.store, [tuple(path) for path in paths])
         self._numbering = Numbering(client.store)
         self._negatives = Negatives(client, self._shape.negative_distribution)
-        self._starts = [route.starts(client) for route in corpus.routes]
-        self._sizes = [len(starts) * self._shape.walks_per_node for starts in self._starts]
-        self.size = sum(self._sizes)
-        if not self.size:
-            raise InputError(
-                "No edge is left to walk along. Mark some rows as train, or choose other "
-                "metapaths or another task.target."
-            )
         walked = {*corpus.node_types(), *unwalked}
         self.node_types = [kind for kind in self._numbering.types if kind in walked]
         self._context_vectors = corpus.vectors if corpus.separate else 1
@@ -62,6 +55,24 @@ class WalkPairs:
             Stage(f"context/{kind}", kind, (Learned(width, 0.0),), unchanged)
             for kind in self.node_types
         ]
+
+    @cached_property
+    def size(self) -> int:
+        """It reads every list, which a finished run that is only loaded need not."""
+        if not (size := sum(self._sizes)):
+            raise InputError(
+                "No edge is left to walk along. Mark some rows as train, or choose other "
+                "metapaths or another task.target."
+            )
+        return size
+
+    @cached_property
+    def _starts(self) -> list[Array]:
+        return [route.starts(self._task.client) for route in self._corpus.routes]
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(starts) * self._shape.walks_per_node for starts in self._starts]
 
     def walks_for(self, pairs: int) -> int:
         """How many walks have about this many pairs."""

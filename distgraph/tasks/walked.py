@@ -6,6 +6,7 @@ embeddings. No gradient of the head reaches what the walks train.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -60,7 +61,11 @@ class Walked(Task):
         self.final_client = head.final_client
         self._pairs = WalkPairs(corpus, self)
         self._walked = [walked[kind] for kind in self._pairs.node_types]
-        self.train_size = self._pairs.size
+
+    @cached_property
+    def train_size(self) -> int:
+        # The head's is asked for too, since it refuses a graph that leaves it no example.
+        return self.head.train_size and self._pairs.size
 
     @classmethod
     def embedded_types(cls, settings: Any, client: ShardClient) -> list[str]:
