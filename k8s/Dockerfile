@@ -13,9 +13,9 @@ ARG TORCH=cpu
 WORKDIR /usr/src/distgraph
 COPY requirements.txt .
 RUN pip install --no-cache-dir --no-deps -c requirements.txt \
-        --index-url "https://download.pytorch.org/whl/$TORCH" torch \
-    && pip install --no-cache-dir -r requirements.txt
+        --index-url "https://download.pytorch.org/whl/$TORCH" torch
 COPY . .
+# As constraints, because the file also pins what only the tests need.
 RUN pip install --no-cache-dir -c requirements.txt '.[s3]'
 
 RUN useradd --create-home --uid 1000 distgraph \

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from distgraph.arrays import Array
-from distgraph.store.edges import HELD_OUT_TYPES, entry_types
+from distgraph.store.edges import HELD_OUT_TYPES, entry_types, labelled_types
 from distgraph.store.manifest import NodeInfo, RelationInfo
 from distgraph.store.scratch import row_bytes
 
@@ -60,6 +60,8 @@ def store_bytes(
         rows = counts[edges.info.relation.src] + counts[edges.info.relation.dst]
         sharded += 2 * edges.info.count * row_bytes(entry_types(edges.info.columns))
         sharded += _OFFSET_BYTES * rows + 4 * _FILE_BYTES * shards
+        if "label" in edges.info.columns:
+            common += edges.info.count * row_bytes(labelled_types(edges.info.columns)) + _FILE_BYTES
         if "split" in edges.info.columns:
             common += edges.held_out_rows * row_bytes(HELD_OUT_TYPES) + 2 * _FILE_BYTES
     return round(sharded / shards), round(common)
