@@ -5,9 +5,15 @@ import pyarrow.parquet as pq
 import pytest
 from graphs import config_for, embeddings_in, losses, train
 from link_graphs import shown, task_of
+from table_files import build
 from timed_graphs import rows_of
 
+from distgraph.sampling.client import ShardClient
+from distgraph.sampling.hiding import Hidden
+from distgraph.sampling.horizons import Horizon
 from distgraph.sampling.queries import Neighbours
+from distgraph.sampling.walks import random_walks
+from distgraph.schema.metapaths import parse_metapath
 
 PAPERS, YEARS = 120, 12
 CUTS = "task.valid_from=8", "task.test_from=10"
@@ -60,6 +66,20 @@ def test_no_message_comes_from_after_the_node_it_reaches(tmp_path):
                         reached[step.end] |= set(client.ask(Neighbours(step), nodes).columns[0])
                 assert hop or reached["author"] == {b for a, b in written if a == seed}
             assert year[list(reached["paper"])].max() == year[seed]
+
+
+def test_walks_meet_each_node_as_it_arrived_on_any_layout(tmp_path):
+    tables, walks = paper_tables(), []
+    year, papers = tables["nodes/paper.parquet"]["time"], np.arange(PAPERS, dtype=np.int32)
+    for shards in (1, 3):
+        client = ShardClient(build(tmp_path, tables, shards))
+        client = client.hiding(Hidden(horizon=Horizon(4, arrivals=True)))
+        path = parse_metapath("paper-author-paper", client.schema)
+        walks.append(random_walks(client, papers, path, 2, 0))
+    assert np.array_equal(*walks)
+    assert (walks[0][:, 1] >= 0).all()
+    ends = walks[0][:, 2]
+    assert set(year[ends[ends >= 0]]) == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize("kind", ["node-classification", "node-regression"])

@@ -35,7 +35,8 @@ class Stride:
 
     def answer(self, shard: LocalShard, part: Part) -> Nodes:
         arrived = np.empty((len(self.steps), len(part.rows)), np.int32)
-        movers = {step: self._mover(shard, part, step) for step in dict.fromkeys(self.steps)}
+        timeless = () if part.hidden.horizon else dict.fromkeys(self.steps)
+        movers = {step: self._mover(shard, part, step) for step in timeless}
 
         def walk(first: int, last: int) -> None:
             rows, nodes, keys = (
@@ -43,7 +44,13 @@ class Stride:
             )
             for position, step in enumerate(self.steps):
                 there = arrived[position, first:last]
-                movers[step](rows, keys, self.counter + position, there)
+                if movers:
+                    movers[step](rows, keys, self.counter + position, there)
+                else:
+                    assert not self.weighted
+                    lists, places = shard.visible(part._replace(rows=rows, nodes=nodes), step)
+                    offsets, (neighbours, *_) = lists
+                    _advance(offsets, neighbours, places, keys, self.counter + position, there)
                 if part.hidden.affects(step):
                     there[part.hidden.covers(step, nodes, there)] = -1
                 rows = nodes = there
@@ -52,21 +59,12 @@ class Stride:
         return arrived.T
 
     def _mover(self, shard: LocalShard, part: Part, step: Step) -> Kernel:
-        if part.hidden.horizon:
-            assert not self.weighted
-            return partial(_advance_before, shard, part, step)
         offsets, (neighbours, *weights) = shard.adjacency(part.view, step)
         if self.weighted and weights:
             return partial(
                 _advance_by_weight, offsets, neighbours, shard.weight_sums(part.view, step)
             )
         return partial(_advance, offsets, neighbours)
-
-
-def _advance_before(shard: LocalShard, part: Part, step: Step, rows: Nodes, *rest: object) -> None:
-    """Only a shard that is the whole graph takes later steps, and there rows are nodes."""
-    lists, places = shard.visible(part._replace(rows=rows), step)
-    _advance(lists.offsets, lists.columns[0], places, *rest)
 
 
 @kernel
