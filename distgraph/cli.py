@@ -137,7 +137,7 @@ def build(
     """Turn tables into a sharded store."""
     from distgraph.building.build import build_store
     from distgraph.building.settings import GraphSettings
-    from distgraph.reporting.events import stages_to
+    from distgraph.reporting.events import ignore, stages_to
     from distgraph.reporting.progress import show_progress
     from distgraph.reporting.tables import print_store
     from distgraph.settings import parse_section
@@ -147,11 +147,12 @@ def build(
     given = {key: value for key, value in options.items() if value is not None}
     if tables.endswith((".yaml", ".yml")):
         from distgraph.config import load_config
+        from distgraph.warm_start import warm_started
 
         if store and "=" in store.partition("/")[0]:
             raise InputError(f"build takes a store after the config, not {store!r}. Remove it.")
         config = load_config(tables, [f"graph.{key}={value}" for key, value in given.items()])
-        settings: GraphSettings = config.graph
+        settings: GraphSettings = warm_started(config, ignore)[0].graph
         shards = shards or config.cluster.shards
         actors = config.cluster.build_actors if actors is None else actors
     else:

@@ -26,7 +26,7 @@ from distgraph.store.manifest import Manifest
 from distgraph.store.reader import Store
 from distgraph.training import checkpoints
 from distgraph.training.settings import MAY_CHANGE_ON_RESUME, TrainSettings, make_schedule
-from distgraph.warm_start import WarmStart
+from distgraph.warm_start import WarmStart, warm_started
 
 
 def run(config: Config, observe: Observer) -> Metrics:
@@ -76,9 +76,7 @@ def prepare(
         if earlier and earlier["graph"] != manifest.fingerprint:
             raise _cannot_resume(place, "its graph differs from this one")
 
-    warm_start = WarmStart.of(config, observe)
-    if warm_start:
-        config = warm_start.with_its_transforms(config)
+    config, warm_start = warm_started(config, observe)
     if config.publish.to:
         current_version(Place.at(config.publish.to))  # a wrong address fails now
     with builders or nullcontext() as executor:

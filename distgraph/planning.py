@@ -25,6 +25,7 @@ from distgraph.store.reader import Store
 from distgraph.traffic import Traffic, array_bytes
 from distgraph.training.batches import Batches
 from distgraph.training.settings import Schedule
+from distgraph.warm_start import warm_started
 
 LARGEST_TRIAL_BUILD = 2 << 30
 TRIAL_STEPS, TRIAL_WORKERS = 3, 4
@@ -43,6 +44,7 @@ def plan(config: Config, observe: Observer) -> dict[str, Any]:
     Traffic depends on the partition, so it needs a store: the current one or, for a small graph,
     one built in a temporary folder.
     """
+    config, _ = warm_started(config, observe)
     shards = config.cluster.shards or 1
     store = current_store(config.graph, shards) if config.graph.tables else open_store(config)
     if store:

@@ -39,23 +39,6 @@ class WarmStart:
     results: Place
     manifest: Manifest
 
-    @classmethod
-    def of(cls, config: Config, observe: Observer) -> "WarmStart | None":
-        if not config.train.warm_start:
-            return None
-        place = pinned(Place.at(config.train.warm_start))
-        if config.train.warm_start == config.publish.to and not current_version(place):
-            observe(Noted(f"Nothing is published in {place} yet, so training starts cold."))
-            return None
-        results = results_at(place)
-        return cls(results, read_manifest(results))
-
-    def with_its_transforms(self, config: Config) -> Config:
-        """So that each feature column means to the weights what it meant before."""
-        transforms = config.graph.transforms or str(self.results / MODEL)
-        graph = msgspec.structs.replace(config.graph, transforms=transforms)
-        return msgspec.structs.replace(config, graph=graph)
-
     def check(self, config: Config, model: Model, task: Task) -> None:
         """`config` is resolved."""
         then, now = self.manifest.config, msgspec.to_builtins(config)
@@ -102,3 +85,17 @@ class WarmStart:
                 f"Training cannot start from {self.results}: its {what} is {then}, not {now}. Give "
                 "this run its model, relations, features and split, or remove train.warm_start."
             )
+
+
+def warm_started(config: Config, observe: Observer) -> tuple[Config, WarmStart | None]:
+    """The config gets the earlier run's transforms, so that each feature keeps its meaning."""
+    if not config.train.warm_start:
+        return config, None
+    place = pinned(Place.at(config.train.warm_start))
+    if config.train.warm_start == config.publish.to and not current_version(place):
+        observe(Noted(f"Nothing is published in {place} yet, so training starts cold."))
+        return config, None
+    results = results_at(place)
+    transforms = config.graph.transforms or str(results / MODEL)
+    graph = msgspec.structs.replace(config.graph, transforms=transforms)
+    return msgspec.structs.replace(config, graph=graph), WarmStart(results, read_manifest(results))

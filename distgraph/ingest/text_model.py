@@ -23,7 +23,7 @@ class TextModel:
             from sentence_transformers import SentenceTransformer
         except ImportError:
             raise InputError(
-                f"The text model {name} needs an extra. Run: pip install 'distgraph[text]'"
+                f"The text model {name} needs an extra. In a checkout: pip install '.[text]'"
             ) from None
         try:
             folder = Path(name) if Path(name).is_dir() else model_folder(name)

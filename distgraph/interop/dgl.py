@@ -1,4 +1,4 @@
-"""The Deep Graph Library: `pip install 'distgraph[dgl]'`."""
+"""The Deep Graph Library: `pip install '.[dgl]'`."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""PyTorch Geometric: `pip install 'distgraph[pyg]'`."""
+"""PyTorch Geometric: `pip install '.[pyg]'`."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from distgraph.reporting.events import Began, EpochEnded, Event, Noted, Observer, Stepped, ignore
 
@@ -25,6 +32,7 @@ def show_progress(*, enabled: bool = True) -> Iterator[Observer]:
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TimeElapsedColumn(),
+        TimeRemainingColumn(),
         TextColumn("{task.fields[scores]}", markup=False),
         console=console,
         transient=True,

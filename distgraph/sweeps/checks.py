@@ -92,9 +92,10 @@ def _candidate(design: Design, variant: Variant, configs: list[tuple[Config, Sto
             place = design.output / "trials" / f"{slug}-{identity}-{seed}"
             own = {"graph.tables": None, "graph.store": str(store.place), "output": str(place)}
             # Nobody scrapes a trial's folder, and stopping the server takes half a second.
-            quiet = {} if raw.get("monitoring") else {"monitoring.enabled": False}
+            quiet: dict[str, Any] = {} if raw.get("monitoring") else {"monitoring.enabled": False}
             if trials and design.settings.keep != "all":
                 quiet["monitoring.report"] = False  # only a first trial's can be kept
+            quiet |= {"publish": None} if raw.get("publish") else {}  # a trial is not a release
             trials.append(Trial(changed(raw, own | quiet | {"train.seed": seed}), seed, repeat))
     config, store = configs[0]
     alone = msgspec.structs.replace(
