@@ -1,0 +1,1 @@
+"""The trained scorer's best partners for many nodes: exactly, or through an index."""
