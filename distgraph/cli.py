@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from distgraph.errors import InputError, RunError, WithheldError
+from distgraph.serving import commands
 
 if TYPE_CHECKING:
     from distgraph.config import Config
@@ -51,6 +52,9 @@ def train(config: ConfigFile, overrides: Overrides = None, retries: Retries = 0)
     from distgraph.config import load_config
 
     _train(load_config(config, overrides or ()))
+
+
+commands.register(app)
 
 
 @app.command()
