@@ -156,3 +156,9 @@ def test_bad_folders_leave_no_config(start, tmp_path, files, words):
     with pytest.raises(InputError, match=words):
         start(files)
     assert not (tmp_path / "run.yaml").exists()
+
+
+def test_a_sample_is_not_published(start):
+    start(layers())
+    with pytest.raises(InputError, match="publish=null"):
+        distgraph.train("run.yaml", "graph.sample={node: 0.9}", "publish.to=out", progress=False)

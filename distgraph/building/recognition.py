@@ -71,10 +71,10 @@ def recognise(folder: Place, node_type: str = ANY_TYPE) -> Layout:
     usual = {c.name.lower(): c for c in children if is_folder(c)}
     if "edges" in usual:
         places = [p for name in ("nodes", "edges") if name in usual for p in contents(usual[name])]
-        looks = [_look(place) for place in places]
-        if all(look is None or _is_usual(look) for look in looks):
+        looks = [look for place in places if (look := _look(place))]
+        if all(map(_is_usual, looks)):
             return Layout("tables in nodes/ and edges/", is_certain=True)
-        return _from_headers(folder, [look for look in looks if look], node_type)
+        return _from_headers(folder, looks, node_type)
     tables = [c for c in children if ENDING.search(c.name) or c.name.lower() in usual]
     files = [c for c in tables if not is_folder(c)]
     # Beside files, a folder is more often a run's output than a table.

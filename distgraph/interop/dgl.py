@@ -34,9 +34,8 @@ def from_dgl(
     }
     edges = {}
     for key in graph.canonical_etypes:
-        src, dst = graph.edges(etype=key)
         name = "__".join(_UNTYPED.get(word, word) for word in key)
-        edges[name] = edge_table(src, dst, graph.edges[key].data, weight)
+        edges[name] = edge_table(graph.edges(etype=key), graph.edges[key].data, weight)
     return {"nodes": nodes, "edges": edges}
 
 

@@ -27,7 +27,8 @@ def node_table(count: int, values: Mapping[str, Any], features: str, label: str)
     return table
 
 
-def edge_table(src: Any, dst: Any, values: Mapping[str, Any], weight: str) -> dict[str, Any]:
+def edge_table(ends: Any, values: Mapping[str, Any], weight: str) -> dict[str, Any]:
+    src, dst = ends
     table = {"src": _array(src), "dst": _array(dst), **_split(values, len(src))}
     return table | ({"weight": _array(values[weight]).ravel()} if weight in values else {})
 

@@ -28,7 +28,7 @@ def from_pyg(data: Data | HeteroData) -> dict[str, dict[str, Any]]:
     return {
         "nodes": {kind: node_table(own.num_nodes, own, "x", "y") for kind, own in nodes.items()},
         "edges": {
-            "__".join(key): edge_table(*own.edge_index[:2], edge_values[key], "edge_weight")
+            "__".join(key): edge_table(own.edge_index, edge_values[key], "edge_weight")
             for key, own in edges.items()
         },
     }
