@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from graphs import cli, config_for, embeddings_in, shop_tables, train
+from sklearn.metrics import roc_auc_score
 from table_files import snapshot
 
 import distgraph
@@ -183,3 +184,14 @@ def test_a_warm_start_matches_rows_by_id_although_nodes_came_and_went(tmp_path):
     assert saved[0] == saved[1]
     started_from = manifest_in(tmp_path / "tue/out")["warm_start"]
     assert started_from == manifest_in(tmp_path / "mon/out")["version"]
+
+
+def test_the_saved_model_scores_the_test_pairs_as_training_reported(tmp_path):
+    """Training draws four negatives an edge. Evaluation has its own count and seed."""
+    config = config_for(tmp_path, kind="link-prediction")
+    metrics = train(config, *LINKS, "task.negatives=4")
+    pairs = pq.read_table(next((tmp_path / "out/predictions").iterdir()))
+    scores = distgraph.load(tmp_path / "out").predict(pairs=pairs.select(["src", "dst"]))["score"]
+    assert roc_auc_score(pairs["exists"], scores) == pytest.approx(metrics["test"]["auc"])
+    assert np.mean(pairs["exists"]) == 0.5
+    assert (metrics["protocol"]["eval_negatives"], metrics["protocol"]["split_seed"]) == (1, 0)
