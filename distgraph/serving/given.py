@@ -92,7 +92,8 @@ def read_file(name: str, roles: Sequence[str], knows: Knows, notes: list[str]) -
 
 def _layout(file: Place, roles: Sequence[str], knows: Knows, notes: list[str]) -> TableSettings:
     """The graph tells a first row from a header or title: it has the row's ids."""
-    lines = [line for line in first_lines(file) if not is_comment(line[1])]
+    # A first cell such as #N/A or #src starts no comment.
+    lines = [(n, s) for n, s in first_lines(file) if not is_comment(s) or re.match(r'"?#\w', s)]
     if not lines:
         raise InputError(f"{file} has no rows.")
     single = roles == NODES and any(

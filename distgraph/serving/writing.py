@@ -16,7 +16,7 @@ from distgraph.files import Place
 from distgraph.output import ATTEMPTS, LAST_METRICS, MANIFEST, RESULTS, WITHHELD
 from distgraph.publishing.manifest import read_manifest
 from distgraph.publishing.versions import CURRENT, VERSIONS, results_at
-from distgraph.reporting.tables import print_rows
+from distgraph.reporting.tables import print_items, print_rows
 from distgraph.store.buffers import text_array
 
 _FORMULA = r"^('|[\t\r\n]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
@@ -61,15 +61,16 @@ def show_tables(tables: Iterable[pa.Table]) -> None:
         rows += [list(map(_shown, header, row)) for row in zip(*columns, strict=True)]
         if len(rows) > MOST_SHOWN:
             break
-    if "removed" in header:
-        # The reasons for one prediction stand under it.
-        width, last = header.index("removed"), None
-        for row in rows:
-            row[:width], last = [""] * width if row[:width] == last else row[:width], row[:width]
-    more = [f"These are the first {MOST_SHOWN} rows. For all, add --out FILE.csv."]
-    filled = [not rows or any(row[at] for row in rows) for at in range(len(header))]
-    header, *cells = (list(itertools.compress(row, filled)) for row in (header, *rows[:MOST_SHOWN]))
-    print_rows(header, cells, *more * (len(rows) > MOST_SHOWN))
+    if "removed" in header and rows:
+        # Side by side with its reasons, a prediction would not fit a terminal.
+        width = header.index("removed")
+        for about, own in itertools.groupby(rows[:MOST_SHOWN], lambda row: row[:width]):
+            print_items("  ".join(f"{n}: {c}" for n, c in zip(header, about, strict=False) if c))
+            print_rows(header[width:], (row[width:] for row in own))
+    else:
+        print_rows(header, rows[:MOST_SHOWN])
+    if len(rows) > MOST_SHOWN:
+        print(f"These are the first {MOST_SHOWN} rows. For all, add --out FILE.csv.")
 
 
 def _shown(name: str, value: object) -> str:
