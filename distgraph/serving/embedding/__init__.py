@@ -1,0 +1,1 @@
+"""Vectors for nodes and edges that training never saw."""
