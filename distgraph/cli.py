@@ -10,6 +10,7 @@ import typer
 
 from distgraph.errors import InputError, RunError, WithheldError
 from distgraph.serving import commands
+from distgraph.serving.embedding.command import embed
 
 if TYPE_CHECKING:
     from distgraph.config import Config
@@ -55,6 +56,7 @@ def train(config: ConfigFile, overrides: Overrides = None, retries: Retries = 0)
 
 
 commands.register(app)
+app.command()(embed)
 
 
 @app.command()

@@ -8,8 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from distgraph.arrays import Floats
+from distgraph.reporting.events import ignore
 from distgraph.sampling.ids import find_ids
 from distgraph.serving.attention import attention_table
+from distgraph.serving.embedding.embed import Tables, embed
+from distgraph.serving.embedding.embedded import Embedded
 from distgraph.serving.questions import Kept, Question
 from distgraph.serving.trained import Trained
 
@@ -35,6 +38,14 @@ class Run:
         """The exported vectors: [ids, width], or [ids, relations, width]."""
         rows = self._trained.embeddings(node_type)
         return rows.fetch(find_ids(self._trained.store.ids(node_type), ids, node_type))
+
+    def embed(self, tables: Tables, *, whole: bool = False) -> Embedded:
+        """Vectors and labels for new nodes, and for known ones that have new edges.
+
+        `tables` is a folder, or {"nodes": {type: table}, "edges": {name: table}}. With `whole`
+        they are a complete graph, and all its nodes are embedded.
+        """
+        return embed(self._trained, tables, ignore, whole=whole)
 
     def predict(self, ids: Any = None, **about: Any) -> pa.Table:
         """Labels for these nodes, by default for all; or scores for `pairs`.

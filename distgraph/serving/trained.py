@@ -46,14 +46,14 @@ class Trained:
         limit_libraries()
         set_budget(self.config.cluster.memory_bytes(1))
         self.model, self.task = assemble(self.config, ShardClient(self.store), Group())
-        with self._reading():
+        with self.reading():
             weights = read_weights(self.results)
         together(self.model, self.task).requires_grad_(False).load_state_dict(weights)
         self._embeddings: dict[str, NodeRows] = {}
 
     @cached_property
     def metrics(self) -> dict[str, object]:
-        with self._reading():
+        with self.reading():
             return msgspec.json.decode((self.results / "metrics.json").read())
 
     def embeddings(self, node_type: str) -> NodeRows:
@@ -92,13 +92,13 @@ class Trained:
         return NodeRows(count, large_zeros((count, *shape)), Group())
 
     def _read(self, folder: Place, node_type: str, rows: NodeRows) -> NodeRows:
-        with self._reading():
+        with self.reading():
             if read_rows(folder, self.store, node_type, rows) != rows.count:
                 raise FileNotFoundError(f"{folder} lacks some of its rows")
         return rows
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         """Files of two versions must never meet."""
         try:
             yield

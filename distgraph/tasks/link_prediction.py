@@ -55,7 +55,7 @@ class LinkPrediction(LinkTask):
         self.negatives = Negatives(self.client, settings.negative_distribution)
 
     @cached_property
-    def train_size(self) -> int:
+    def train_size(self) -> int:  # type: ignore[override]
         """It reads every list, which a finished run that is only loaded need not."""
         size = self.timeline.split.train_size if self.timeline else sum(self._sizes)
         if not size:

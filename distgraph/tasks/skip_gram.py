@@ -56,7 +56,7 @@ class SkipGram(LinkTask):
         self.stages = self._pairs.contexts
 
     @cached_property
-    def train_size(self) -> int:
+    def train_size(self) -> int:  # type: ignore[override]
         return self._pairs.size
 
     def batch_size(self, given: int | None, *, whole: bool) -> int:

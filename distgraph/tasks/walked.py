@@ -63,7 +63,7 @@ class Walked(Task):
         self._walked = [walked[kind] for kind in self._pairs.node_types]
 
     @cached_property
-    def train_size(self) -> int:
+    def train_size(self) -> int:  # type: ignore[override]
         # The head's is asked for too, since it refuses a graph that leaves it no example.
         return self.head.train_size and self._pairs.size
 
