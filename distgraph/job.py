@@ -124,7 +124,7 @@ def work(
             save_weights(model, task, job.output.staging)
             save_transforms(job.store, job.output.staging / MODEL)
             origin = job.warm_start.manifest.version if job.warm_start else None
-            publish(job.output, job.config, job.store, metrics, task.scoring(), origin, observe)
+            publish(job.output, job.config, job.store, metrics, task, origin, observe)
     return metrics
 
 

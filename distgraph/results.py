@@ -15,6 +15,7 @@ from distgraph.reporting.events import Noted, Observer
 from distgraph.reporting.report.pages import draw_if_possible, write_run_report
 from distgraph.store.reader import Store
 from distgraph.store.transfer import pinned
+from distgraph.tasks.base import Task
 
 METRICS = "metrics.json"
 
@@ -24,7 +25,7 @@ def publish(
     config: Config,
     store: Store,
     metrics: dict[str, Any],
-    scorer: dict[str, Any] | None,
+    task: Task,
     warm_start: str | None,
     observe: Observer,
 ) -> None:
@@ -48,7 +49,8 @@ def publish(
         inputs=store.manifest.inputs,
         config=msgspec.to_builtins(config),
         libraries=libraries(),
-        scorer=scorer,
+        scorer=task.scoring(),
+        trained_before=task.client.view.before,
         warm_start=warm_start,
         files={path.removeprefix(f"{staging.path}/"): i["size"] for path, i in sizes.items()},
     )

@@ -48,6 +48,12 @@ class WarmStart:
         for section, key in same:
             self._require(f"{section}.{key}", then[section][key], now[section][key])
         self._check_splits("task", then["task"], now["task"])
+        cut, earlier_cut = task.client.view.before, self.manifest.trained_before
+        if cut is not None and earlier_cut is not None and cut < earlier_cut:
+            raise InputError(
+                f"The model in {self.results} has learned from the period that this run validates "
+                "on. Move task.valid_from later, or remove train.warm_start."
+            )
         saved = {name: tuple(w.shape) for name, w in read_weights(self.results).items()}
         own = {name: tuple(w.shape) for name, w in together(model, task).state_dict().items()}
         for name in sorted(saved.keys() | own.keys()):

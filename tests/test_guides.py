@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from typer.testing import CliRunner
 
 from distgraph.cli import app
+from distgraph.errors import InputError
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -98,6 +100,8 @@ def test_the_nightly_guide(tmp_path, monkeypatch):
     assert "matched by id" in follow(next_night)
     assert read_json("buckets/runs/shop/tuesday/manifest.json")["warm_start"] == monday["version"]
     assert read_json("buckets/models/shop/current.json") != monday
+    with pytest.raises(InputError, match="has learned from the period"):
+        follow(next_night.strip() + "-again task.valid_from=2030-01-02")
     follow(roll_back)
     assert read_json("buckets/models/shop/current.json") == monday
 
@@ -118,13 +122,12 @@ def test_the_tissue_guide(tmp_path, monkeypatch):
 
     init, *rest = three.splitlines()
     assert "heart" in follow(init)
-    with Path("run.yaml").open("a") as config:
-        config.write("\ntrain: {epochs: 4}\n")
+    Path("run.yaml").write_text(re.sub(r"epochs: \d+", "epochs: 2", Path("run.yaml").read_text()))
     assert "contribution" in follow("\n".join(rest))
     metrics = read_json("runs/layers/metrics.json")
     assert metrics["protocol"]["strict"]
     assert len(metrics["relations"]) == 3
-    assert "±" in follow(honest)
+    assert re.search(r"heart\S* +\S +\d+\.\d+ ± ", follow(honest))
     assert read_json("runs/unseen/metrics.json")["protocol"]["inductive"]
     follow(questions)
     partners = {row["dst"] for row in read_csv("partners.csv")}

@@ -30,6 +30,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     scorer: dict[str, Any] | None
     warm_start: str | None
     """The version that training started from."""
+    trained_before: float | None
+    """Under a split by time, the moment from which nothing has trained the model."""
     files: dict[str, int]
 
 

@@ -5,6 +5,14 @@ from statistics import fmean
 from typing import Any
 
 NOT_SCORES = {"history", "relations", "protocol", "cluster", "peak_memory", "tasks"}
+BY_RELATION = {
+    "test.auc": "auc",
+    "test.ap": "ap",
+    "baselines.degree.auc": "degree auc",
+    "baselines.common_neighbours.auc": "common neighbours auc",
+    "baselines.other_relation.auc": "other relation auc",
+}
+"""The figures that are shown for each relation, with their headings."""
 
 
 def score_rows(metrics: Mapping[str, Any]) -> dict[str, dict[str, float]]:
@@ -29,6 +37,9 @@ def flat_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
     fractions = list(metrics.get("svm", {}).values())
     for name in fractions[0] if fractions else ():
         scores[f"svm.{name}"] = fmean(each[name] for each in fractions)
+    for relation, own in metrics.get("relations", {}).items():
+        leaves = dict(_leaves({part: own.get(part, {}) for part in ("test", "baselines")}))
+        scores |= {f"relations.{relation}.{n}": leaves[n] for n in BY_RELATION if n in leaves}
     return scores | {"epochs": len(history)}
 
 

@@ -2,15 +2,16 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from distgraph.reporting.scores import is_loss
+from distgraph.reporting.scores import BY_RELATION, is_loss
 
 Summary = Mapping[str, Any]
 SIGNIFICANCE = 0.05
-SECTIONS_OF_FRACTIONS = ("valid", "test", "svm", "warm", "cold", "plain", "baselines")
+SECTIONS_OF_FRACTIONS = ("valid", "test", "svm", "warm", "cold", "plain", "baselines", "relations")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,20 @@ def sweep_rows(summary: Summary) -> list[tuple[Entry, list[str]]]:
         return [entry.label, *scores, entry.runs, "" if cpu is None else f"{cpu:.1f}"]
 
     return [(e, cells(e)) for e in [*setting_entries(summary), *baseline_entries(summary)]]
+
+
+def relation_rows(entry: Entry) -> list[list[str]]:
+    """A header, then a row for each relation. Nothing, unless there are several."""
+    found = (re.fullmatch(r"relations\.(.*)\.test\.auc", key, re.DOTALL) for key in entry.mean)
+    rows = [
+        [match[1], *(with_spread(entry, f"relations.{match[1]}.{name}") for name in BY_RELATION)]
+        for match in filter(None, found)
+    ]
+    return [["test, %", *BY_RELATION.values()], *rows] if len(rows) > 1 else []
+
+
+def best_by_relation(summary: Summary) -> list[list[str]]:
+    return relation_rows(ranking(summary)[0]) if summary["best"] is not None else []
 
 
 def star_note(summary: Summary) -> list[str]:

@@ -6,8 +6,15 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from distgraph.reporting.scores import score_rows
-from distgraph.reporting.standings import star_note, sweep_rows, verdict
+from distgraph.reporting.scores import flat_scores, score_rows
+from distgraph.reporting.standings import (
+    Entry,
+    best_by_relation,
+    relation_rows,
+    star_note,
+    sweep_rows,
+    verdict,
+)
 from distgraph.store.manifest import Manifest
 
 WIDTH_OF_A_LOG = 200
@@ -16,26 +23,31 @@ WIDTH_OF_A_LOG = 200
 def print_results(metrics: Mapping[str, Any], output: str) -> None:
     rows = score_rows(metrics)
     every = dict.fromkeys(name for scores in rows.values() for name in scores)
-    names = [
-        name for name in every if not name.startswith(("hits", "f1", "ndcg"))
-    ]  # fits 80 columns
+    # The rest would not fit 80 columns.
+    names = [name for name in every if not name.startswith(("hits", "f1", "mrr"))]
     cells = (
         [label, *(f"{scores[name]:.4f}" if name in scores else "" for name in names)]
         for label, scores in rows.items()
     )
     scorer = [f"Scorer: {metrics['scorer']}"] if "scorer" in metrics else []
-    print_items(make_table(["", *names], cells), *scorer, f"Results are in {output}")
+    by_relation = _by_relation(relation_rows(Entry("", flat_scores(metrics), {})))
+    print_items(*by_relation, make_table(["", *names], cells), *scorer, f"Results are in {output}")
 
 
 def print_sweep(summary: Mapping[str, Any]) -> None:
     metrics = (name.replace(".", "\n", 1) for name in summary["metrics"])
     print_items(
+        *_by_relation(best_by_relation(summary)),
         make_table(["", *metrics, "runs", "CPU s"], (cells for _, cells in sweep_rows(summary))),
         *star_note(summary),
         *summary["notes"],
         *verdict(summary),
         f"Results are in {summary['output']}",
     )
+
+
+def _by_relation(rows: list[list[str]]) -> list[Table]:
+    return [make_table(rows[0], rows[1:])] if rows else []
 
 
 def describe_store(manifest: Manifest) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from distgraph.reporting.standings import (
     Summary,
     as_shown,
     baseline_entries,
+    best_by_relation,
     ranking,
     setting_entries,
     star_note,
@@ -53,7 +54,7 @@ def sweep_page(place: Place, points: int) -> Page:
         _tiles(summary, leaders),
         [
             Section("Systems", dots, "A dot is one run, and the upright line is their mean."),
-            Section("Every setting", [_table(place, summary)]),
+            Section("Every setting", [_table(place, summary), *_by_relation(summary)]),
             Section(
                 "Sensitivity",
                 sensitivity_plots(entries, colours, metrics[:2]) if metrics else [],
@@ -97,6 +98,12 @@ def _dots(entries: Sequence[Entry], colours: dict[str, int], metric: str) -> Str
         rows,
         linear_axis([*runs, *([strongest or 0] if near else [])], most_ticks=4),
     )
+
+
+def _by_relation(summary: Summary) -> list[Table]:
+    if not (rows := best_by_relation(summary)):
+        return []
+    return [Table(f"{summary['best']} by relation", rows[0], list(map(TableRow, rows[1:])))]
 
 
 def _table(place: Place, summary: Summary) -> Table:
