@@ -92,6 +92,27 @@ def test_propagation_lifts_the_predictions_and_embeddings_of_a_model_that_needs_
     assert lifted["svm"]["0.8"]["macro_f1"] > plain["svm"]["0.8"]["macro_f1"] + 0.2
 
 
+def test_self_training_learns_words_that_no_training_node_has(tmp_path):
+    random, items = np.random.default_rng(0), np.arange(600)
+    kinds = np.where(
+        random.random((600, 6)) < 0.85, items[:, None], random.integers(3, size=(600, 6))
+    )
+    words = np.eye(180)[kinds % 3 + 3 * random.integers(60, size=(600, 6))].sum(1)
+    split = ["train"] * 18 + ["valid"] * 120 + ["test"] * 462
+    nodes = {"id": items, "label": items % 3, "split": split, "words": list(words)}
+    edges = {"src": items, "dst": items}
+    config = config_for(
+        tmp_path, {"nodes/item.parquet": nodes, "edges/shop__sells__item.parquet": edges}
+    )
+    settings = ["task.guesses_per_label=30", "train.learning_rate=0.03", "train.epochs=80"]
+    plain, taught = (
+        train(config, *settings, *OFF, f"output={tmp_path}/plain"),
+        train(config, *settings),
+    )
+    assert taught["self_training"] == {"used": True, "from_epoch": self_trained_epochs(taught)[0]}
+    assert plain["test"]["macro_f1"] < 0.9 < 0.95 < taught["test"]["macro_f1"]
+
+
 def test_random_labels_stay_at_chance_and_their_votes_are_refused(tmp_path):
     tables = shy_tables(1500)
     items = tables["nodes/item.parquet"]
@@ -107,7 +128,7 @@ def test_random_labels_stay_at_chance_and_their_votes_are_refused(tmp_path):
 
 @pytest.fixture(scope="module")
 def boosted(tmp_path_factory):
-    """A sampled run in which both had their effect, as (folder, config, metrics)."""
+    """A sampled run that trained itself and used the votes, as (folder, config, metrics)."""
     folder = tmp_path_factory.mktemp("boosted")
     config = near_sighted(folder, shy_tables())
     config["task"] |= {"label_propagation": True, "self_training": True}
