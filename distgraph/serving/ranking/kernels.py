@@ -1,8 +1,8 @@
 """`LinkScorer` for one node against many, without a row of features for each pair.
 
 A pair is near if it shares a contact or another relation joins it. Near pairs are found from the
-node's side and all scored. The score of any other depends only on similarity and degrees, so a
-bound rules most of them out.
+node's side. The score of any other depends only on similarity and degrees, so a bound rules most
+of them out.
 """
 
 from typing import NamedTuple
@@ -21,6 +21,8 @@ CONTACTS, LOG_OVERALL, LOG_WITHIN, IS_NEW = range(4)
 """The columns of a node's facts."""
 NOBODY = np.iinfo(np.int32).max
 ONE, RUN = np.float32(1), 64
+FEW = 6
+"""Most near pairs have no link, and share no more contacts than this."""
 
 
 def _uncounted(function: Kernel) -> Kernel:
@@ -109,13 +111,17 @@ def offer_near(
     overall: Paths,
     within: Paths,
     proposed: Lists,
+    cuts: Floats,
     best: Best,
     settled: Array,
     scratch: Scratch,
     first: int,
     last: int,
 ) -> None:
-    """Score the near and the proposed pairs. Bits of `settled` mark those, and the known ones."""
+    """Score the near and the proposed pairs. Bits of `settled` mark those, and the known ones.
+
+    A pair that shares FEW and has no link is passed over if its dot product is below the cut.
+    """
     rows, (slots, touched, sums, biases, inputs) = len(queries.vectors), scratch
     for row in range(first, last):
         size = 1
@@ -150,10 +156,13 @@ def offer_near(
                 ahead = items.places[touched[min(slot + 4, size - 1)]]
                 prefetch_row(items.vectors, ahead)
                 prefetch(items.facts, ahead * 4)
+                dot = _dot(queries, row, items, place)
+                if dot < cuts[row] and sums[slot, 0] <= FEW and not sums[slot, 6]:
+                    continue
                 both = queries.facts[row, CONTACTS] + items.facts[place, CONTACTS]
                 _describe(sums, slot, both, inputs)
                 bias = slot - start + 1 if sums[slot, 6] else 0
-                score = _score(net, queries, row, items, place, inputs, biases, bias)
+                score = _score(net, queries, row, items, place, dot, inputs, biases, bias)
                 _offer(best, row, score, node)
 
 
@@ -183,7 +192,9 @@ def offer_far(
                 if dots[i, j] >= cut and not settled[row, place >> 3] >> (place & 7) & 1:
                     node = items.nodes[place]
                     if node > queries.after[row]:
-                        score = _score(net, queries, row, items, place, inputs, biases, 0)
+                        # Again, because a product of matrices rounds according to their shapes.
+                        dot = _dot(queries, row, items, place)
+                        score = _score(net, queries, row, items, place, dot, inputs, biases, 0)
                         _offer(best, row, score, node)
 
 
@@ -264,19 +275,26 @@ def _describe(sums: Floats, slot: int, both_degrees: float, inputs: Floats) -> N
 
 
 @_uncounted
+def _dot(queries: Queries, row: int, items: Items, place: int) -> np.float32:
+    own, other, dot = np.uint64(row), np.uint64(place), np.float32(0)
+    for column in range(items.vectors.shape[1]):
+        dot += queries.vectors[own, column] * items.vectors[other, column]
+    return dot
+
+
+@_uncounted
 def _score(
     net: Network,
     queries: Queries,
     row: int,
     items: Items,
     place: int,
+    dot: np.float32,
     inputs: Floats,
     biases: Floats,
     bias: int,
 ) -> np.float32:
-    own, other, plain = np.uint64(row), np.uint64(place), np.float32(queries.shift)
-    for column in range(items.vectors.shape[1]):
-        plain += queries.vectors[own, column] * items.vectors[other, column]
+    own, other, plain = np.uint64(row), np.uint64(place), dot + np.float32(queries.shift)
     if not net.is_used:
         return plain
     asinh = np.log(abs(plain) + np.sqrt(ONE + plain * plain))

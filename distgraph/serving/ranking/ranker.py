@@ -66,12 +66,17 @@ class Ranker:
         if self.net.is_used:
             (links, overall), within = block.near(step.start, step.end), block.within(step)
         near = block.known(self.known_steps), links, self._link_inputs, overall, within, proposed
-        given = self.net, queries, self.items, *near, best, settled
+        grid = np.linspace(-1, 1, SEGMENTS + 1) * self.reach(queries)
+        cuts = np.full(rows, -np.inf, np.float32)
+        if floor > -np.inf:
+            ranges = _ranges(self.items.facts)
+            cuts = self.least_dots(queries.facts, *ranges, best.scores[:, 0], grid, kernels.FEW)
+        given = self.net, queries, self.items, *near, cuts, best, settled
         sizes = len(self.items.nodes), len(links.nodes)
         in_parts(
             lambda *span: kernels.offer_near(*given, Scratch.of(self.net, *sizes), *span), rows, 16
         )
-        self._offer_far(queries, leading, best, settled)
+        self._offer_far(queries, leading, grid, best, settled)
         return best
 
     def reach(self, queries: Queries) -> float:
@@ -79,10 +84,11 @@ class Ranker:
         return _longest(queries.vectors) * self._longest * (1 + SLACK) + SLACK
 
     def least_dots(
-        self, own: Floats, low: Floats, high: Floats, floors: Floats, grid: Array
+        self, own: Floats, low: Floats, high: Floats, floors: Floats, grid: Array, shared: int = 0
     ) -> Floats:
-        """What a far pair's dot product must be to score up to its floor, given the query's facts
-        and bounds on the item's. Infinite if none within the grid is enough."""
+        """What an unlinked pair's dot product must be to score up to its floor, given the query's
+        facts, and bounds on the item's and on their contacts in common. Infinite if none within
+        the grid is enough."""
         floors = floors - np.float32(SLACK) * (1 + np.abs(floors))
         if not self.net.is_used:
             least = floors - np.float32(self._shift)
@@ -92,19 +98,23 @@ class Ranker:
             end[:, [kernels.OVERALL, kernels.WITHIN]] = own[..., 1 : kernels.IS_NEW]
             end[:, [kernels.OVERALL + 1, kernels.WITHIN + 1]] = facts[..., 1 : kernels.IS_NEW]
             end[:, kernels.NEW] = np.maximum(own[..., kernels.IS_NEW], facts[..., kernels.IS_NEW])
+        most, union = inputs[1], own[..., kernels.CONTACTS].clip(min=max(shared, 1))
+        most[:, kernels.SHARING], most[:, kernels.JACCARD] = min(shared, 1), np.sqrt(shared / union)
+        for first in (kernels.OVERALL + 2, kernels.WITHIN + 2):
+            most[:, first : first + 3] = np.log1p(np.sqrt([shared, shared / np.log(2), shared]))
         logits = (grid + self._shift).astype(np.float32)
         least = kernels.least_logits(self.net, inputs[0], inputs[1], floors, logits)
         return least - np.float32(self._shift + SLACK * grid[-1])
 
-    def _offer_far(self, queries: Queries, leading: int, best: Best, settled: Array) -> None:
-        grid = np.linspace(-1, 1, SEGMENTS + 1) * self.reach(queries)
+    def _offer_far(
+        self, queries: Queries, leading: int, grid: Array, best: Best, settled: Array
+    ) -> None:
         room, stop = torch.empty(ROWS_AT_ONCE * MOST_ITEMS), 0
         while (start := stop) < leading:
             # Short at first, while the floors are low and the degrees fall quickly.
             stop = min(leading, start + min(max(start // 2, FEWEST_ITEMS), MOST_ITEMS))
-            facts = self.items.facts[start:stop]
+            low, high = _ranges(self.items.facts[start:stop])
             vectors = torch.from_numpy(self.items.vectors[start:stop])
-            low, high = (end.numpy() for end in torch.from_numpy(facts).aminmax(dim=0))
             cuts = self.least_dots(queries.facts, low, high, best.scores[:, 0], grid)
             for rows in chunks(np.flatnonzero(cuts < np.inf), ROWS_AT_ONCE):
                 dots = room[: len(rows) * len(vectors)].view(len(rows), len(vectors))
@@ -174,6 +184,11 @@ class Ranker:
             facts[:, kernels.LOG_WITHIN] = np.log1p(within) / 2 - 1
             facts[:, kernels.IS_NEW] = hidden_nodes(client.store, client.view, step.start)[nodes]
         return facts
+
+
+def _ranges(facts: Floats) -> tuple[Floats, Floats]:
+    low, high = torch.from_numpy(facts).aminmax(dim=0)
+    return low.numpy(), high.numpy()
 
 
 def _longest(vectors: Floats) -> float:
