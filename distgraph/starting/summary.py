@@ -12,6 +12,7 @@ from distgraph.building.transforms import feature_rules
 from distgraph.errors import InputError
 from distgraph.ingest.edges import EDGE_COLUMNS
 from distgraph.ingest.feature_columns import NODE_COLUMNS, feature_columns
+from distgraph.ingest.labels import is_label
 from distgraph.ingest.nodes import read_targets
 from distgraph.ingest.rows import shorten
 from distgraph.ingest.samples import Sample
@@ -51,7 +52,8 @@ def summarise(settings: GraphSettings) -> Summary:
             nodes[source.name] = sample.rows
             columns = feature_columns(sample.table, source.name, rules)
             features = {c.name: f"{c.kind} feature" for c in columns}
-            uses[source.name] = _uses(sample.table, {c: c for c in NODE_COLUMNS} | features)
+            roles = {c: c for c in sample.table.columns if c in NODE_COLUMNS or is_label(c)}
+            uses[source.name] = _uses(sample.table, roles | features)
             if task := _fitting_task(sample):
                 tasks[source.name] = task
         pairs = {r: count_pairs(r, samples[table]) for r, table in tables.edges.items()}
