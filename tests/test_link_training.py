@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from graphs import MODELS, losses, train
+from graphs import MODELS, config_for, losses, train
 from link_graphs import (
     both_ways,
     link_config,
@@ -18,6 +18,14 @@ from link_graphs import (
     task_of,
 )
 from sklearn.metrics import roc_auc_score
+
+from distgraph.assembly import assemble
+from distgraph.config import load_config
+from distgraph.nn.group import Group
+from distgraph.pipeline import prepare
+from distgraph.reporting.events import ignore
+from distgraph.sampling.client import ShardClient
+from distgraph.schema.graph import Step
 
 QUICK = ["train.epochs=6", "task.ranked_nodes=20"]
 
@@ -184,3 +192,18 @@ def test_a_batch_larger_than_the_graph_still_leaves_edges_to_learn_from(tmp_path
     resolved = yaml.safe_load(Path(config["output"], "config.yaml").read_text())
     assert resolved["train"]["batch_size"] == math.ceil(metrics["history"][0]["examples"] / 2)
     assert metrics["test"]["auc"] > 0.8
+
+
+def test_a_strict_batch_leaves_most_of_many_similar_layers_visible(tmp_path):
+    pairs = np.random.default_rng(0).integers(100, size=(2, 600))
+    layers = {
+        f"edges/n__l{n}__n.parquet": {"src": pairs[0, n:], "dst": pairs[1, n:]} for n in range(30)
+    }
+    config = config_for(tmp_path, layers, "rahmen", "link-prediction")
+    job = prepare(load_config(config, ["task.strict=true"]), ignore)
+    _, task = assemble(job.config, ShardClient(job.store), Group())
+    batch = task.train_batch(task.pick(0, 0, job.config.train.batch_size), 0)
+    step = Step(task.targets[0])
+    visible = task.client.hiding(batch.hidden).degrees(step).sum() / task.client.degrees(step).sum()
+    assert 0.85 < visible < 0.95
+    assert job.config.train.steps_per_epoch in (10, 11)

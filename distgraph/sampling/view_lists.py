@@ -61,10 +61,12 @@ def derive_lists(
     """Ascending neighbours and, where the relation has them, what the view carries."""
     sides = [step, step.back()] if step.relation in view.undirected else [step]
     # The build has already marked the echoes within a relation whose table gives the split.
+    # A group's drawn relations give a pair the same role, so they need not look at each other.
+    alike = view.drawn if step.relation in view.drawn else {step.relation}
     others = [
         other
         for other in view.parallel_steps(step)
-        if other.relation != step.relation and _is_split(store, view, other)
+        if other.relation not in alike and _is_split(store, view, other)
     ]
     splits = cache(lambda side: EdgeSplit(store, view, side))
     timed = (view.before is not None or view.carries == "time") and is_timed(store, step.relation)

@@ -124,6 +124,11 @@ class Task(nn.Module):
     def valid_size(self) -> int:
         raise NotImplementedError
 
+    @property
+    def epoch_size(self) -> int:
+        """The examples that make an epoch by default. Fewer than all, if many repeat each other."""
+        return self.train_size
+
     def attach(self, width: int, relations: Sequence[Relation]) -> None:
         """Make the weights for embeddings that are [n, relations, width], or else [n, width]."""
         raise NotImplementedError

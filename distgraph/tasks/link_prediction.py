@@ -16,6 +16,7 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.hiding import Hidden, Newcomers, hide
 from distgraph.sampling.keys import derive_key, pair_uniforms
 from distgraph.sampling.negatives import Distribution, Negatives
+from distgraph.sampling.pair_queries import ContactCounts, Contacts
 from distgraph.sampling.queries import NeighbourAt
 from distgraph.sampling.routes import Few
 from distgraph.schema.graph import Relation, Step
@@ -66,6 +67,21 @@ class LinkPrediction(LinkTask):
         return size
 
     @cached_property
+    def epoch_size(self) -> int:
+        """A pair counts once in relations that lose it together. An example hides it from them
+        all, so a tenth of the edges of a hundred similar layers would hide the whole graph."""
+        if self.timeline:
+            return self.train_size
+        view, sizes = self.client.view, dict(zip(self.targets, self._sizes, strict=True))
+        total = 0
+        for first in {view.group_of(r): r for r in self.targets}.values():
+            together = [r for r in view.group_of(first) if r in sizes]
+            steps = tuple(Step(r, r.src != first.src) for r in together)
+            counts = self.client.scan(ContactCounts(Contacts(steps))) if steps[1:] else ()
+            total += max(sum(int(n.sum()) for _, n in counts), *map(sizes.__getitem__, together))
+        return total
+
+    @cached_property
     def _offsets(self) -> list[Array]:
         """An example is an entry of a neighbour list, found without listing the edges."""
         return [offsets_from(self.client.degrees(Step(r))) for r in self.targets]
@@ -85,7 +101,7 @@ class LinkPrediction(LinkTask):
     def batch_size(self, given: int | None, *, whole: bool) -> int:
         # An undirected edge is two examples, and either hides it.
         twice = any(relation in self.client.view.undirected for relation in self.targets)
-        return edges_in_batch(self.train_size / (1 + twice), given, whole=whole)
+        return edges_in_batch(self.epoch_size / (1 + twice), given, whole=whole)
 
     def begin_epoch(self, epoch: Epoch) -> bool:
         if self.timeline:

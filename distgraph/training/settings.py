@@ -93,14 +93,16 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
     examples, store = task.train_size, task.client.store
     whole = given.fanout in (None, "all") and fits_whole(model.training_stages(), store)
     batch_size = task.batch_size(given.batch_size, whole=whole)
-    steps = epoch_steps(examples, batch_size, given.steps_per_epoch)
+    shorter = math.ceil(task.epoch_size / batch_size) if task.epoch_size < examples else None
+    steps_per_epoch = given.steps_per_epoch or shorter
+    steps = epoch_steps(examples, batch_size, steps_per_epoch)
     rate = given.learning_rate or task.learning_rate
     return Schedule(
         # The more steps an epoch has, the fewer epochs it takes to converge or to show a stall.
         epochs=given.epochs or min(300, max(10, (1500 if whole else 10_000) // steps)),
         patience=given.patience or max(3, math.ceil(30 / math.sqrt(steps))),
         batch_size=batch_size,
-        steps_per_epoch=given.steps_per_epoch,
+        steps_per_epoch=steps_per_epoch,
         fanout=given.fanout or ("all" if whole else 10),
         learning_rate=rate,
         table_learning_rate=given.table_learning_rate or rate * task.table_pace,
