@@ -48,7 +48,8 @@ class Hidden:
 
     def covers(self, step: Step, nodes: Nodes, others: Nodes) -> Array:
         hidden, keys = self.pairs.get(step, np.empty(0, np.int64)), pair_keys(nodes, others)
-        covered = np.append(hidden, -1)[np.searchsorted(hidden, keys)] == keys
+        hidden = hidden if len(hidden) else np.array([-1])
+        covered = hidden.take(np.searchsorted(hidden, keys), mode="clip") == keys
         return covered | self.newcomers.lack(step, nodes, others) if self.newcomers else covered
 
     def touches(self, step: Step, nodes: Nodes) -> Array:
