@@ -24,6 +24,7 @@ WALKS, STEPS, WINDOW, NEGATIVES = 5, 40, 5, 5
 
 
 def train(folder, config):
+    config["train"]["checkpoint_seconds"] = 3600  # the peers save nothing while they train
     config |= {"monitoring": {"enabled": False}, "output": str(folder / "run")}
     (folder / "config.yaml").write_text(json.dumps(config))
     command = [sys.executable, "-m", "distgraph", "train", folder / "config.yaml"]

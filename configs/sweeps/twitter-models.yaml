@@ -41,7 +41,7 @@ sweep:
     HAN: {model.name: han, model.dropout: 0.4, train.learning_rate: 0.005, train.epochs: 3}
     RAHMeN without attention: {model.attention: none}
     RAHMeN with motifs: {model.inputs: [structural, motifs]}
-    RAHMeN from motifs: {model.inputs: motifs}
+    RAHMeN from motifs: {model.inputs: motifs, model.dropout: 0, train.weight_decay: 0}
     GCN:
       model: {name: gcn, inputs: structural}
       train: &plainly {epochs: 3, steps_per_epoch: 8}

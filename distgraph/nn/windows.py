@@ -97,16 +97,18 @@ def _walk_losses(
     most_near, width = _padded(2 * reach, 3), _padded(drawn, 3)
     near, far = np.zeros(most_near, np.uint64), np.zeros(width, np.uint64)
     logits = np.zeros(_padded(most_near * width, 64), np.float32)
-    signs, ahead, total = np.zeros_like(logits), contexts.reshape(-1, drawn), 0.0
+    signs, total = np.zeros_like(logits), 0.0
+    all_centres, all_contexts = centres.reshape(-1), contexts.reshape(-1, drawn)
     for walk in range(len(centres)):
         for place in range(places):
             if centres[walk, place] < 0:
                 break
+            following = min(walk * places + place + 1, len(all_centres) - 1)
+            entering = all_centres[min(following + reach, len(all_centres) - 1)]
+            prefetch_row(a, entering)
+            prefetch_row(to_a, entering)
             for k in range(drawn):
                 far[k] = contexts[walk, place, k]
-                coming = ahead[min(walk * places + place + 1, len(ahead) - 1), k]
-                prefetch_row(b, coming)
-                prefetch_row(to_b, coming)
             count = 0
             for other in range(max(0, place - reach), min(places, place + reach + 1)):
                 if other != place and centres[walk, other] >= 0:
@@ -114,12 +116,17 @@ def _walk_losses(
                     count += 1
             signs[:] = 0
             for i in range(count):
+                # The next place's rows are asked for a few at a time: a burst stalls the processor.
+                for k in range(i, drawn, count):
+                    prefetch_row(b, all_contexts[following, k])
                 for k in range(0, width, 3):
                     _three_dots(a, near[i], b, far, k, logits, i * width + k)
                 for k in range(drawn):
                     signs[np.uint64(i * width + k)] = 1 if k else -1
             total += _logistic(logits, signs, np.float32(offset))
             for i in range(count):
+                for k in range(i, drawn, count):
+                    prefetch_row(to_b, all_contexts[following, k])
                 for k in range(0, width, 3):
                     _add_three(to_a, near[i], b, far, k, logits, i * width + k, 1)
             for k in range(drawn):
