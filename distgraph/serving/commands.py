@@ -156,10 +156,12 @@ def _answer(
     read = [store, nodes, pairs if isinstance(pairs, str) else None, *files.values()]
     place = check_out(out, run, read) if out else None
 
+    from distgraph.allocator import keep_freed_memory
     from distgraph.serving.given import FileName
     from distgraph.serving.questions import Question
     from distgraph.serving.trained import Trained
 
+    keep_freed_memory()
     question = Question(
         Trained(run, store),
         FileName(nodes) if nodes else ids or None,
