@@ -21,6 +21,7 @@ from table_files import (
     write_tables,
 )
 
+import distgraph
 from distgraph.building.build import build_store
 from distgraph.building.settings import GraphSettings
 from distgraph.building.survey import survey
@@ -317,3 +318,12 @@ def test_unclear_input_is_refused(tmp_path, case):
         build(tmp_path, files, **{"edges": LIST} | settings)
     for words in expected.split("|"):
         assert words in str(refusal.value)
+
+
+def test_a_list_with_two_separators_is_refused_but_names_may_hold_spaces(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.txt").write_text("1 2,x\n2 3,x\n3 4,y\n")
+    with pytest.raises(InputError, match="both spaces and ','"):
+        distgraph.build(tmp_path / "in", tmp_path / "store")
+    (tmp_path / "in/a.txt").write_text("gene 1,gene 2\ngene 2,gene 3\ngene 3,gene 4\n")
+    assert distgraph.build(tmp_path / "in", tmp_path / "store").nodes == {"node": 4}

@@ -122,6 +122,11 @@ def _without_header(
             f"{file}, line {lines[0][0]}: {shorten(lines[0][1])!r} has too few cells for "
             f"{', '.join(names[:least])}. Separate them by tabs, commas or spaces."
         )
+    if not settings.separator and _holds_both_ends([row[0].split() for row in rows if row]):
+        raise InputError(
+            f"{file}, line {lines[0][0]}: {shorten(lines[0][1])!r} seems to be separated by both "
+            f"spaces and {separator!r}. Use one of them, or set this table's `separator`."
+        )
     if settings.skip is None:
         above = lines[0][0] - 1
         doubtful = (
@@ -151,6 +156,14 @@ def _without_header(
     ]
     numbered = [at for at in ends if settings.skip is None and are_numbers(rows[:-1], at)]
     return Dialect(separator, names, header, above, not rows, notes, numbered)
+
+
+def _holds_both_ends(words: list[Cells]) -> bool:
+    """Whether a column's cells are two ids each, rather than names with a space in them."""
+    if len(words) < 3 or any(len(cell) != 2 for cell in words):
+        return False
+    firsts, seconds = map(set, zip(*words, strict=True))
+    return bool(firsts & seconds) or all(map(is_numeral, firsts | seconds))
 
 
 def _is_row(comment: str, separator: str, rows: list[Cells], ends: Sequence[int]) -> bool:

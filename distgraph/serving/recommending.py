@@ -14,8 +14,8 @@ from distgraph.serving.nodes import Directory
 from distgraph.serving.pairs import MixedPairs
 from distgraph.serving.ranking.block import Block
 from distgraph.serving.ranking.index import Index
-from distgraph.serving.ranking.kernels import NOBODY, Best
 from distgraph.serving.ranking.ranker import Ranker
+from distgraph.serving.ranking.records import NOBODY, Best
 from distgraph.store.buffers import to_arrow
 
 MOST_NODES, FEWEST_NODES = 8192, 32

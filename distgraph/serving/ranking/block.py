@@ -13,7 +13,7 @@ from distgraph.sampling.queries import Neighbours
 from distgraph.sampling.ragged import Ragged, concatenate
 from distgraph.schema.graph import Step
 from distgraph.serving.links import Links
-from distgraph.serving.ranking.kernels import Lists, Paths
+from distgraph.serving.ranking.records import Lists, Paths
 
 Steps = tuple[Step, ...]
 NO_LISTS = Ragged(np.zeros(1, np.int64), (np.empty(0, np.int32),))

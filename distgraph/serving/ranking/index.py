@@ -12,8 +12,8 @@ from distgraph.errors import InputError
 from distgraph.sampling.keys import derive_key, shuffled
 from distgraph.sampling.ragged import Ragged, interleave
 from distgraph.serving.ranking.block import Block, stacked
-from distgraph.serving.ranking.kernels import CONTACTS, Best, Lists, Queries
 from distgraph.serving.ranking.ranker import Ranker
+from distgraph.serving.ranking.records import CONTACTS, Best, Lists, Queries
 from distgraph.threads import thread_count
 
 FEWEST_ITEMS = 4096

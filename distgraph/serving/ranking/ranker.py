@@ -10,9 +10,9 @@ from distgraph.sampling.queries import Degrees
 from distgraph.sampling.splits import hidden_nodes
 from distgraph.schema.graph import Step
 from distgraph.serving.links import Links
-from distgraph.serving.ranking import kernels
+from distgraph.serving.ranking import kernels, records
 from distgraph.serving.ranking.block import Block, stacked, steps_between
-from distgraph.serving.ranking.kernels import Best, Items, Lists, Network, Queries, Scratch
+from distgraph.serving.ranking.records import Best, Items, Lists, Network, Queries, Scratch
 from distgraph.store.spill import large_zeros
 from distgraph.tasks.links.scorers import HIDDEN
 from distgraph.threads import in_parts
@@ -35,7 +35,7 @@ class Ranker:
         everyone = np.arange(client.count(step.end), dtype=np.int32)
         facts = self._facts(step.back(), everyone)
         # Alike degrees make tight bounds, and popular items soon make the floors high.
-        nodes = np.lexsort(-facts[:, [kernels.CONTACTS, kernels.LOG_WITHIN]].T).astype(np.int32)
+        nodes = np.lexsort(-facts[:, [records.CONTACTS, records.LOG_WITHIN]].T).astype(np.int32)
         places, vectors = np.empty_like(nodes), large_zeros((len(nodes), len(self._scale)))
         places[nodes], self._longest = everyone, 0.0
         for part, own in zip(chunks(nodes, 1 << 14), chunks(vectors, 1 << 14), strict=True):
@@ -60,7 +60,7 @@ class Ranker:
         Places for which nothing reaches `floor` hold NOBODY.
         """
         step, rows = self.step, len(block.nodes)
-        best = Best(np.full((rows, k), floor, np.float32), np.full((rows, k), kernels.NOBODY, "i4"))
+        best = Best(np.full((rows, k), floor, np.float32), np.full((rows, k), records.NOBODY, "i4"))
         settled = np.zeros((rows, -(-leading // 8)), np.uint8)
         links, overall, within = stacked([]), block.paths([]), block.paths([])
         if self.net.is_used:
@@ -93,14 +93,14 @@ class Ranker:
         if not self.net.is_used:
             least = floors - np.float32(self._shift)
             return np.where(least > grid[-1], np.float32(np.inf), least)
-        inputs = np.zeros((2, len(floors), kernels.INPUTS), np.float32)
+        inputs = np.zeros((2, len(floors), records.INPUTS), np.float32)
         for end, facts in zip(inputs, (low, high), strict=True):
-            end[:, [kernels.OVERALL, kernels.WITHIN]] = own[..., 1 : kernels.IS_NEW]
-            end[:, [kernels.OVERALL + 1, kernels.WITHIN + 1]] = facts[..., 1 : kernels.IS_NEW]
-            end[:, kernels.NEW] = np.maximum(own[..., kernels.IS_NEW], facts[..., kernels.IS_NEW])
-        most, union = inputs[1], own[..., kernels.CONTACTS].clip(min=max(shared, 1))
-        most[:, kernels.SHARING], most[:, kernels.JACCARD] = min(shared, 1), np.sqrt(shared / union)
-        for first in (kernels.OVERALL + 2, kernels.WITHIN + 2):
+            end[:, [records.OVERALL, records.WITHIN]] = own[..., 1 : records.IS_NEW]
+            end[:, [records.OVERALL + 1, records.WITHIN + 1]] = facts[..., 1 : records.IS_NEW]
+            end[:, records.NEW] = np.maximum(own[..., records.IS_NEW], facts[..., records.IS_NEW])
+        most, union = inputs[1], own[..., records.CONTACTS].clip(min=max(shared, 1))
+        most[:, records.SHARING], most[:, records.JACCARD] = min(shared, 1), np.sqrt(shared / union)
+        for first in (records.OVERALL + 2, records.WITHIN + 2):
             most[:, first : first + 3] = np.log1p(np.sqrt([shared, shared / np.log(2), shared]))
         logits = (grid + self._shift).astype(np.float32)
         least = kernels.least_logits(self.net, inputs[0], inputs[1], floors, logits)
@@ -158,15 +158,15 @@ class Ranker:
         """With the query in the place of src. Also each step's input, if it links the pair."""
         scorer, step, client = self.links.scorer, self.step, self.links.client
         if not scorer.has_features:
-            blank = np.zeros((kernels.INPUTS, HIDDEN + 1), np.float32)
+            blank = np.zeros((records.INPUTS, HIDDEN + 1), np.float32)
             return Network(False, blank, blank[0], blank[0, 1:]), np.empty(0, np.int64)
         own = scorer.by_relation[scorer.plain.number[step.relation]].state_dict()
         weights = torch.column_stack([own["hidden"], own["direct"]]).numpy()
         bias = torch.cat([own["bias"], own["offset"][None]]).numpy()
-        for first in (kernels.OVERALL, kernels.WITHIN) if step.reverse else ():
+        for first in (records.OVERALL, records.WITHIN) if step.reverse else ():
             weights[[first, first + 1]] = weights[[first + 1, first]]
         inputs = {
-            client.schema.canonical(link.back()) if step.reverse else link: kernels.INPUTS + number
+            client.schema.canonical(link.back()) if step.reverse else link: records.INPUTS + number
             for number, link in enumerate(self.links.counter.link_steps(step.relation))
         }
         # The relation's own steps have none, and need none: they lead to known pairs.
@@ -179,10 +179,10 @@ class Ranker:
             both_ways = tuple(dict.fromkeys(map(client.schema.canonical, (step, step.back()))))
             query = ContactCounts(Contacts(both_ways)) if step.start == step.end else Degrees(step)
             within = np.concatenate([client.ask(query, part) for part in chunks(nodes, 1 << 16)])
-            facts[:, kernels.CONTACTS] = self.links.counter.degrees(step.start)[nodes]
-            facts[:, kernels.LOG_OVERALL] = np.log1p(facts[:, kernels.CONTACTS]) / 2 - 1
-            facts[:, kernels.LOG_WITHIN] = np.log1p(within) / 2 - 1
-            facts[:, kernels.IS_NEW] = hidden_nodes(client.store, client.view, step.start)[nodes]
+            facts[:, records.CONTACTS] = self.links.counter.degrees(step.start)[nodes]
+            facts[:, records.LOG_OVERALL] = np.log1p(facts[:, records.CONTACTS]) / 2 - 1
+            facts[:, records.LOG_WITHIN] = np.log1p(within) / 2 - 1
+            facts[:, records.IS_NEW] = hidden_nodes(client.store, client.view, step.start)[nodes]
         return facts
 
 
