@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import elu
 
 from distgraph.models.base import Model, Needs, Width
-from distgraph.models.inputs import InputMap, input_reads
+from distgraph.models.inputs import INPUT_GAIN, InputMap, input_reads
 from distgraph.models.instance_attention import MostInstances
 from distgraph.models.mv_hetgnn.borrowed_encoders import (
     FarEndEncoder,
@@ -27,9 +27,6 @@ from distgraph.sampling.stages import Along, Own, Stage, unchanged
 from distgraph.schema.graph import Schema
 from distgraph.schema.views import route
 from distgraph.settings import Rate, Weight
-
-INPUT_GAIN = 0.1
-"""A rare feature keeps its random starting weights, which are noise, so they start small."""
 
 
 class MvHetGnnSettings(ViewSettings, frozen=True, kw_only=True):
