@@ -30,7 +30,7 @@ sweep:
     HAN: {model.name: han}
     RAHMeN without attention: {<<: *rahmen, model.attention: none}
     RAHMeN with motifs: {<<: *rahmen, model.inputs: [structural, motifs]}
-    RAHMeN from motifs: {<<: *rahmen, model.inputs: motifs, model.dropout: 0}
+    RAHMeN from motifs: {<<: *rahmen, model.inputs: motifs}
     GCN: {model.name: gcn}
     GAT: {model.name: gat, train.epochs: 3}
     HGT: {model.name: hgt, model.layers: 1, train.epochs: 3}
