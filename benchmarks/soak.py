@@ -3,6 +3,7 @@
     python benchmarks/soak.py CONFIG [KEY=VALUE ...] [--minutes 60]
 
 The run is scraped throughout. Memory is the proportional set size, so shared pages count once.
+The heap is its part that is neither a file nor shared.
 """
 
 import argparse
@@ -31,7 +32,9 @@ def memory(driver):
         with suppress(psutil.Error):
             title = " ".join(process.cmdline())
             kind = next((kind for part, kind in KINDS.items() if part in title), "rest of Ray")
-            sizes[kind] += process.memory_full_info().pss / 2**20
+            info = process.memory_full_info()
+            sizes[kind] += info.pss / 2**20
+            sizes[f"{kind}, heap"] += (info.rss - info.shared) / 2**20
     return sizes
 
 
@@ -64,9 +67,9 @@ def main():
     print(f"{len(history)} epochs, {sum(epoch['examples'] for epoch in history)} examples")
     print(f"Median MiB in each of {PERIODS} equal periods:")
     bounds = [len(samples) * period // PERIODS for period in range(PERIODS + 1)]
-    for kind in samples[-1]:
+    for kind in sorted(samples[-1]):
         periods = (samples[start:stop] for start, stop in itertools.pairwise(bounds))
-        print(f"{kind:12}", *(f"{statistics.median(s[kind] for s in p):7.0f}" for p in periods))
+        print(f"{kind:18}", *(f"{statistics.median(s[kind] for s in p):7.0f}" for p in periods))
 
 
 if __name__ == "__main__":
