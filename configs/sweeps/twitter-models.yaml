@@ -1,5 +1,5 @@
 # RAHMeN's paper on Twitter: its table, its ablations, and the other models beside them.
-# All train on walks and score a pair by cosine. They are narrower than 200, and the runs are short.
+# All train on walks and score a pair by cosine. Most are narrower than 200, and the runs are short.
 # Write the tables first: distgraph dataset twitter data/twitter/tables
 graph:
   tables: data/twitter/tables
@@ -39,6 +39,12 @@ sweep:
     R-GCN: {model.name: r-gcn, train.weight_decay: 0}
     R-GraphSAGE: {model.name: r-graphsage, train.weight_decay: 0}
     HAN: {model.name: han, model.dropout: 0.4, train.learning_rate: 0.005, train.epochs: 3}
+    RAHMeN, width 200:
+      model: {name: rahmen, width: 200, layers: 1, dropout: 0.6, inputs: structural, structural_width: 256}
+      train.learning_rate: 0.007
+    HAN, width 200:
+      model: {name: han, width: 200, dropout: 0.4, inputs: structural, structural_width: 256}
+      train.learning_rate: 0.005
     RAHMeN without attention: {model.attention: none}
     RAHMeN with motifs: {model.inputs: [structural, motifs]}
     RAHMeN from motifs: {model.inputs: motifs, model.dropout: 0, train.weight_decay: 0}
