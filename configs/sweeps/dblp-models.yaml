@@ -34,7 +34,7 @@ sweep:
           - [author-paper-conference-paper-author]
     GAT: {model: {name: gat, layers: 1}, grid: *each-metapath}
     HAN: {model: {name: han}}
-    HGT: {model: {name: hgt}}
+    HGT: {model: {name: hgt, inputs: {term: ids}}}
     MAGNN: {model: {name: magnn, dropout: 0.6}, train.weight_decay: 0.01}
     MV-HetGNN: {train: {learning_rate: 0.01, weight_decay: 0.025}}
     R-GCN: {model: {name: r-gcn}, train.weight_decay: 0.01}
