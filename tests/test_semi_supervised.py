@@ -1,6 +1,7 @@
 """Label propagation and self-training: that they help, never leak, and keep the invariants."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from graphs import config_for, embeddings_in, losses, metrics_in, shop_tables, train
@@ -238,3 +239,16 @@ def test_guesses_are_for_other_nodes_and_have_the_training_sets_balance(seed, tr
     torch.testing.assert_close(
         teacher.loss(student, places), cross_entropy(student, guesses, reduction="sum")
     )
+
+
+def test_a_self_trained_epoch_that_classifies_worse_cannot_win():
+    nodes = np.arange(4, dtype=np.int32)
+    labels = Labels("n", pa.array(["a", "b"]), nodes % 2, nodes[:2], nodes[2:3], nodes[3:])
+    judge = SelfTraining(labels, 1, Group())
+    assert [judge.vetted(*epoch) for epoch in ((0.9, 0.5), (0.8, 0.6), (0.85, 0.7))] == [
+        0.9,
+        0.8,
+        0.85,
+    ]
+    judge.first_epoch.fill_(4)
+    assert [judge.vetted(*epoch) for epoch in ((0.7, 0.59), (0.7, 0.6))] == [0.8, 0.7]

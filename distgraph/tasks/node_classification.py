@@ -117,7 +117,8 @@ class NodeClassification(NodeTask):
         losses = self.group.sum(np.sum(sums, axis=0)) / self.valid_size
         scores |= {"loss": losses[0].item(), "calibrated_loss": losses.min().item()}
         select = self.settings.select
-        return scores, scores[select] if select.endswith("loss") else -scores[select]
+        figure = scores[select] if select.endswith("loss") else -scores[select]
+        return scores, self.self_training.vetted(figure, scores["macro_f1"])
 
     def refine(self, embeddings: Mapping[str, NodeRows]) -> None:
         if self.settings.label_propagation:

@@ -34,6 +34,8 @@ class SelfTraining(nn.Module):
     first_epoch: torch.Tensor
     """0 until the first round."""
     round_step: torch.Tensor
+    plain: torch.Tensor
+    """The figure and the Macro-F1 of the best epoch before the first round."""
 
     def __init__(self, labels: Labels, ratio: int, group: Group) -> None:
         super().__init__()
@@ -46,6 +48,7 @@ class SelfTraining(nn.Module):
         self.register_buffer("chances", torch.zeros(shape), saved)
         self.register_buffer("first_epoch", torch.tensor(0), saved)
         self.register_buffer("round_step", torch.tensor(0), saved)
+        self.register_buffer("plain", torch.tensor([torch.inf, 0], dtype=torch.float64), saved)
         self.pool: Nodes = np.empty(0, np.int32)
 
     def draw(self, examples: int, key: int) -> Array:
@@ -56,6 +59,13 @@ class SelfTraining(nn.Module):
     def loss(self, logits: torch.Tensor, places: Array) -> torch.Tensor:
         rows = torch.from_numpy(places).to(logits.device)
         return -(self.chances[rows] * logits.log_softmax(1).gather(1, self.classes[rows])).sum()
+
+    def vetted(self, figure: float, macro_f1: float) -> float:
+        """The figure to minimise. A self-trained epoch cannot win if it classifies worse."""
+        best, its_f1 = self.plain.tolist()
+        if not self.first_epoch and figure < best:
+            self.plain[0], self.plain[1] = figure, macro_f1
+        return max(figure, best) if self.first_epoch and macro_f1 < its_f1 else figure
 
     def begin_epoch(self, epoch: Epoch, logits: Callable[[Nodes], torch.Tensor]) -> bool:
         """Start a round if one is due. `logits` gives the model's for some nodes. Collective."""
