@@ -6,7 +6,8 @@
 The generated tables come from peers/make_graph.py. peers/environment-pyg.yml has both peers.
 A peer gets a tuned allocator, each of its routes, and its CPU time. `distgraph train` runs as
 shipped, and is timed by the wall clock of its history, which includes drawing the walks. The
-first epoch is left out of that, because it may compile kernels.
+first epoch is left out of that, because it compiles kernels and first touches the tables. A
+checkpoint is written in the background after it, so the machine needs a second, idle core.
 """
 
 import argparse
@@ -24,7 +25,6 @@ WALKS, STEPS, WINDOW, NEGATIVES = 5, 40, 5, 5
 
 
 def train(folder, config):
-    config["train"]["checkpoint_seconds"] = 3600  # the peers save nothing while they train
     config |= {"monitoring": {"enabled": False}, "output": str(folder / "run")}
     (folder / "config.yaml").write_text(json.dumps(config))
     command = [sys.executable, "-m", "distgraph", "train", folder / "config.yaml"]
