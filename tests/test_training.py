@@ -28,7 +28,7 @@ def predictions_in(output):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns_with_and_without_features(tmp_path, model, features, fanout):
     config = config_for(tmp_path, shop_tables(300, features), model)
-    metrics = train(config, f"train.fanout={fanout}")
+    metrics = train(config, f"train.fanout={fanout}", "task.self_training=false")
     assert metrics["test"]["macro_f1"] > 0.8
     assert metrics["baselines"]["majority"]["macro_f1"] < 0.25
 

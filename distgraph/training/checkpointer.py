@@ -17,6 +17,8 @@ from distgraph.training.state import Position, State
 SHORTEST_GAP, GAP_IN_COSTS = 1.0, 20
 """Short epochs share a checkpoint: one is skipped if the last began less than this many seconds
 ago, or less than this many times what it cost."""
+BYTES_A_SECOND = 500e6
+"""For the cost of the first."""
 
 
 class Checkpointer:
@@ -35,7 +37,8 @@ class Checkpointer:
         # A group of its own, since the writers talk while the trainers do.
         self._group = state.group.sibling()
         self._writer: threading.Thread | None = None
-        self._began, self._gap = time.monotonic(), 0.0
+        size = sum(rows.nbytes for name in state.tables for rows in state.rows(name).values())
+        self._began, self._gap = time.monotonic(), GAP_IN_COSTS * size / BYTES_A_SECOND
         self.committed = state.position.frozen()
         """Where the newest checkpoint is. At step 0 there is none."""
         monitor.stamp("checkpoint")
