@@ -191,7 +191,9 @@ def test_self_training_waits_for_a_stall_and_counts_only_if_it_sets_the_best_epo
     )
     stalled = [n - 1 - np.argmin(valid[:n]) for n in range(1, len(valid))]
     assert first == stalled.index(ROUND_STEPS) + 2
-    assert metrics["best_epoch"] == np.argmin(valid) + 1
+    f1 = np.array([e["valid"]["macro_f1"] for e in metrics["history"]])
+    worse = (np.arange(len(f1)) >= first - 1) & (f1 < f1[np.argmin(valid[: first - 1])])
+    assert metrics["best_epoch"] == np.argmin(np.where(worse, np.inf, valid)) + 1
     assert metrics["self_training"]["used"] == (metrics["best_epoch"] >= first)
     plain = train(
         config,
