@@ -6,8 +6,7 @@
 The generated tables come from peers/make_graph.py. peers/environment-pyg.yml has both peers.
 A peer gets a tuned allocator, each of its routes, and its CPU time. `distgraph train` runs as
 shipped, and is timed by the wall clock of its history, which includes drawing the walks. The
-first epoch is left out of that, because it compiles kernels and first touches the tables. A
-checkpoint is written in the background after it, so the machine needs a second, idle core.
+first epoch is left out of that, because it compiles kernels and first touches the tables.
 """
 
 import argparse
