@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, to keep `--help` quick."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -223,7 +225,15 @@ def _train(config: "Config") -> None:
         print_results(metrics, config.output)
 
 
+def _spare_full_collections() -> None:
+    """torch and Numba bring half a million lasting objects. Python would search them all for
+    garbage several times while they load and again at exit, which is a third of a short command."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _spare_full_collections()
     try:
         app(prog_name="distgraph")
     except Exception as error:
