@@ -30,6 +30,7 @@ def main():
         measured = {
             "disk": {
                 "checkpoint": size(max(Path(output, "checkpoints").iterdir())),
+                "model": size(Path(output, "model")),
                 "embeddings": size(Path(output, "embeddings")),
             },
             "memory": {"shard": max(peaks["shards"]), "worker": max(peaks["workers"])},

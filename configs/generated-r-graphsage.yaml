@@ -9,6 +9,7 @@ task:
   kind: node-classification
   protocols: false
   label_propagation: false
+  self_training: false
 train:
   epochs: 2
   steps_per_epoch: 25

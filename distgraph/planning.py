@@ -14,6 +14,7 @@ from distgraph.building.survey import survey
 from distgraph.config import Config
 from distgraph.files import Place
 from distgraph.inference.layerwise import CHUNK_NUMBERS, stage_order
+from distgraph.inference.saved_model import together
 from distgraph.models.base import Model
 from distgraph.nn.group import Group
 from distgraph.pipeline import open_store, resolve
@@ -22,6 +23,8 @@ from distgraph.sampling.client import ShardClient
 from distgraph.sampling.remote import front_remote_shards
 from distgraph.sampling.stages import Derived, Learned, Stage, needed_stages, unchanged
 from distgraph.store.reader import Store
+from distgraph.tasks.base import Task
+from distgraph.tasks.classes.self_training import SelfTraining
 from distgraph.traffic import Traffic, array_bytes
 from distgraph.training.batches import Batches
 from distgraph.training.settings import Schedule
@@ -55,7 +58,7 @@ def plan(config: Config, observe: Observer) -> dict[str, Any]:
     model = outline_model(config, outline)
     if estimate.store_bytes > LARGEST_TRIAL_BUILD:
         sizes = estimate.store_bytes, estimate.shard_bytes
-        return _sizes(config, outline.store, model, [], *sizes) | {"traffic": None}
+        return _sizes(config, outline.store, model, None, *sizes) | {"traffic": None}
     with tempfile.TemporaryDirectory(prefix="distgraph-") as folder:
         trial = msgspec.structs.replace(
             config, graph=msgspec.structs.replace(config.graph, store=folder)
@@ -77,6 +80,9 @@ def _from_trial(config: Config, store: Store, observe: Observer) -> dict[str, An
             store, local.shards, remote, config.cluster.cache_bytes, traffic
         )
         model, task = assemble(config, ShardClient(store, shards), Group(rank, workers))
+        for part in task.modules():
+            if isinstance(part, SelfTraining):
+                part.draw_pool(schedule.seed)  # its steps are the larger ones
         batches = Batches(model, task, schedule)
         batches.train_batch(0)  # fills the caches
         before = traffic.totals()
@@ -97,7 +103,7 @@ def _from_trial(config: Config, store: Store, observe: Observer) -> dict[str, An
         by_shard[name.split("/")[1] if name.startswith("shards/") else ""] += file.size
     store_bytes = by_shard.total()
     del by_shard[""]
-    sizes = _sizes(config, store, model, task.stages, store_bytes, max(by_shard.values()))
+    sizes = _sizes(config, store, model, task, store_bytes, max(by_shard.values()))
     sizes["memory"]["shard"] += REPLY_COPIES * replies
     sizes["memory"]["worker"] += REPLY_COPIES * replies + BATCH_COPIES * batch
     names = "requests", "structure_bytes", "feature_bytes", "table_bytes"
@@ -111,12 +117,12 @@ def _sizes(
     config: Config,
     store: Store,
     model: Model,
-    more: list[Stage],
+    task: Task | None,
     disk: int,
     shard_disk: int,
 ) -> dict[str, Any]:
     manifest, workers = store.manifest, config.cluster.workers
-    stages = needed_stages([*model.training_stages(), *more])
+    stages = needed_stages([*model.training_stages(), *(task.stages if task else ())])
     tables = derived = 0
     for stage, read in _stored_rows(stages):
         size = 4 * read.width * store.node_info(stage.node_type).count
@@ -131,7 +137,9 @@ def _sizes(
     # A shard never reads the edge ids, which are 8 of the bytes in each direction of an edge.
     unread = 16 * sum(info.count for info in manifest.relations) // manifest.shards
     exported = sum(store.node_info(k).count * _width(s, model) for k, s in model.embeddings.items())
-    weights = sum(tensor.numel() for tensor in (*model.parameters(), *model.state_dict().values()))
+    learners = together(model, task) if task else model
+    saved = sum(tensor.nbytes for tensor in learners.state_dict().values())
+    weights = saved + sum(tensor.nbytes for tensor in learners.parameters())
     return {
         "nodes": {info.name: info.count for info in manifest.nodes},
         "edges": {str(info.relation): info.count for info in manifest.relations},
@@ -139,7 +147,8 @@ def _sizes(
         "disk": {
             "store": disk,
             "shard": shard_disk,
-            "checkpoint": TABLE_COPIES * tables + 2 * 4 * weights,
+            "checkpoint": TABLE_COPIES * tables + 2 * weights,
+            "model": tables + derived + saved,
             "embeddings": 4 * exported,
         },
         "memory": {

@@ -154,11 +154,21 @@ def test_plan_writes_nothing_and_predicts_the_files_of_a_run(tmp_path):
     for name, folder in (
         ("store", "graph"),
         ("checkpoint", "checkpoints"),
+        ("model", "model"),
         ("embeddings", "embeddings"),
     ):
         files = (path for path in (tmp_path / "out" / folder).rglob("*") if path.is_file())
         measured = sum(path.stat().st_size for path in files)
         assert estimates["disk"][name] == pytest.approx(measured, rel=0.25)
+
+
+def test_plan_counts_the_seeds_that_self_training_adds(tmp_path):
+    config = config_for(tmp_path) | {"train": {"batch_size": 8, "fanout": 2}}
+    plain, guessing = (
+        plan(load_config(config, [f"task.self_training={used}"]), ignore)["traffic"]
+        for used in ("false", "true")
+    )
+    assert guessing["structure_bytes"] > 1.5 * plain["structure_bytes"]
 
 
 def test_plan_checks_the_metapaths_of_a_large_graph_without_building_it(tmp_path, monkeypatch):

@@ -75,7 +75,7 @@ class SelfTraining(nn.Module):
             self.first_epoch.fill_(int(self.first_epoch) or epoch.number)
             self.round_step.fill_(epoch.step)
         if due or (self.first_epoch and not len(self.pool)):
-            self.pool = self._draw_pool(derive_key(epoch.seed, int(self.round_step), "pool"))
+            self.draw_pool(epoch.seed)
         if due:
             self._guess(logits, epoch.most_embedded)
         return due
@@ -91,11 +91,12 @@ class SelfTraining(nn.Module):
         self.classes.copy_(torch.from_numpy(np.concatenate(classes)))
         self.chances.copy_(self._balanced(np.concatenate(scores), np.concatenate(classes)))
 
-    def _draw_pool(self, key: int) -> Nodes:
-        train = self._labels.train
+    def draw_pool(self, seed: int) -> None:
+        """That of the current round."""
+        train, key = self._labels.train, derive_key(seed, int(self.round_step), "pool")
         ranks = np.sort(shuffled(key, 0, len(self.classes), self._others))
         skipped = np.searchsorted(train - np.arange(len(train)), ranks, side="right")
-        return (ranks + skipped).astype(np.int32)
+        self.pool = (ranks + skipped).astype(np.int32)
 
     def _balanced(self, scores: Array, classes: Array) -> torch.Tensor:
         """Sharpened guesses with about the training set's share of each class. Sharpening alone
