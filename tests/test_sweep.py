@@ -116,7 +116,7 @@ def test_only_what_is_new_or_changed_runs_again(tmp_path, runs):
     assert {run.graph.store for run in runs} == {f"{tmp_path}/out/graph"}
 
 
-def test_an_edited_model_runs_again(tmp_path, runs, monkeypatch):
+def test_an_edited_model_or_distgraph_runs_again(tmp_path, runs, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     write_models(tmp_path, "edited")
     config = sweep_config(tmp_path, seeds=1) | {"model": {"name": "edited_faulty:Signs"}}
@@ -125,6 +125,14 @@ def test_an_edited_model_runs_again(tmp_path, runs, monkeypatch):
     base.write_text(base.read_text().replace("tanh", "relu"))
     sweep(config)
     assert len(runs) == 2
+    monkeypatch.setattr("distgraph.sweeps.checks._package_code", lambda: "upgraded")
+    sweep(config)
+    assert len(runs) == 3
+
+
+def test_weighted_and_unweighted_systems_do_not_share_trials(tmp_path, runs):
+    sweep(sweep_config(tmp_path, seeds=1, systems={"on": {}, "off": {"graph.weighted": False}}))
+    assert [run.graph.weighted for run in runs] == [True, False]
 
 
 def test_a_killed_sweep_resumes_and_a_failing_trial_loses_no_other(tmp_path):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ EXAM_KEYS = (
 )
 """The task's keys that decide what validation asks."""
 BESIDE_IDENTITY = ("seed", "checkpoint_seconds", "deadline")
+PACKAGE = Path(__file__).parents[1]
 Recipe = tuple[object, ...]
 
 
@@ -111,9 +113,17 @@ def _identity(resolved: Config, graph: str) -> str:
     """A digest of all that decides a trial's results, apart from its seed."""
     values = msgspec.structs.asdict(resolved.train)
     train = {key: values[key] for key in values if key not in BESIDE_IDENTITY}
-    reading = resolved.graph.undirected, resolved.graph.precision
-    parts = graph, reading, resolved.model, resolved.task, train, _own_code(resolved.model.name)
+    reading = resolved.graph.undirected, resolved.graph.precision, resolved.graph.weighted
+    code = _package_code(), _own_code(resolved.model.name)
+    parts = graph, reading, resolved.model, resolved.task, train, code
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:12]
+
+
+@cache
+def _package_code() -> str:
+    """The source and not the version number, which stays the same while a checkout is edited."""
+    sources = sorted(PACKAGE.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
 
 
 def _own_code(name: str) -> list[bytes]:
