@@ -13,6 +13,10 @@ from fsspec.implementations.local import LocalFileSystem
 
 from distgraph.errors import InputError
 
+MANIFEST = "manifest.json"
+"""Written last, it makes a store, a checkpoint or a run's results visible."""
+METRICS, CONFIG, REPORT, SWEEP_SUMMARY = "metrics.json", "config.yaml", "report.html", "sweep.json"
+
 
 def refuse_password(location: str) -> None:
     """Locations are logged and saved with the results, so none may hold a secret."""

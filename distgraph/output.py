@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from distgraph.errors import InputError, RunError
-from distgraph.files import Place
+from distgraph.files import CONFIG, MANIFEST, METRICS, REPORT, SWEEP_SUMMARY, Place
 from distgraph.store.transfer import pinned, storage_errors
 
 RESULTS = (
@@ -18,11 +18,10 @@ RESULTS = (
     "model",
     "attention",
     "sample.parquet",
-    "report.html",
-    "config.yaml",
-    "metrics.json",
+    REPORT,
+    CONFIG,
+    METRICS,
 )
-MANIFEST = "manifest.json"
 ATTEMPTS = "attempts"
 LAST_METRICS = "metrics.prom"
 WITHHELD = "withheld"
@@ -42,7 +41,7 @@ class Output:
         if place.fs.isfile(place.path):
             raise InputError(f"Config key output is {place}, which is a file. Name a folder.")
         names = {child.name for child in place.children()}
-        if "sweep.json" in names:
+        if SWEEP_SUMMARY in names:
             names.discard("report.html")  # the sweep's page can be drawn again, as sweep.html
         clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, WITHHELD, "checkpoints"}
         if clashes and not _attempts(place):

@@ -18,6 +18,7 @@ from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.errors import InputError
 from distgraph.jit import kernel
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.handover import kernel_arrays
 from distgraph.nn.lanes import LANES, if_greater, load, store
 from distgraph.nn.weights import glorot
 from distgraph.sampling.keys import draw
@@ -105,7 +106,7 @@ class _Attend(torch.autograd.Function):
         edges: Edges,
         dropout: Dropout,
     ) -> torch.Tensor:
-        inputs = [tensor.detach().contiguous().numpy() for tensor in (own, their, values)]
+        inputs = kernel_arrays(own, their, values)
         mixed, peak, total = _forward(*inputs, edges, dropout)
         # The peak's own weight is one, so only a node without neighbours has a smaller total.
         total = torch.from_numpy(total).clamp_(min=0.5)[:, None]

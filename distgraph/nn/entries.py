@@ -10,6 +10,7 @@ import torch
 
 from distgraph.arrays import Array, Floats, Nodes, Offsets
 from distgraph.jit import float_kernel
+from distgraph.nn.handover import kernel_arrays
 from distgraph.nn.sparse import SparseMatrix
 
 
@@ -28,19 +29,15 @@ def entry_softmax(scores: torch.Tensor, owners: Array, rows: int) -> torch.Tenso
     return _Softmax.apply(scores.cpu(), owners, rows).to(scores.device)
 
 
-def _arrays(*tensors: torch.Tensor) -> list[Floats]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
 class _Dots(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, own: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> Any:
-        ctx.vectors, ctx.lists = _arrays(own, theirs), (links.offsets, links.columns)
+        ctx.vectors, ctx.lists = kernel_arrays(own, theirs), (links.offsets, links.columns)
         return torch.from_numpy(_dots(*ctx.vectors, *ctx.lists))
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        (own, theirs), (flow,) = ctx.vectors, _arrays(gradient)
+        (own, theirs), (flow,) = ctx.vectors, kernel_arrays(gradient)
         to_own, to_theirs = _sums(flow, theirs, *ctx.lists), _spread(flow, own, theirs, *ctx.lists)
         return torch.from_numpy(to_own), torch.from_numpy(to_theirs), None
 
@@ -48,12 +45,12 @@ class _Dots(torch.autograd.Function):
 class _Sums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> Any:
-        ctx.factors, ctx.lists = _arrays(weights, theirs), (links.offsets, links.columns)
+        ctx.factors, ctx.lists = kernel_arrays(weights, theirs), (links.offsets, links.columns)
         return torch.from_numpy(_sums(*ctx.factors, *ctx.lists))
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        (weights, theirs), (flow,) = ctx.factors, _arrays(gradient)
+        (weights, theirs), (flow,) = ctx.factors, kernel_arrays(gradient)
         to_theirs = _spread(weights, flow, theirs, *ctx.lists)
         return torch.from_numpy(_dots(flow, theirs, *ctx.lists)), torch.from_numpy(to_theirs), None
 
@@ -61,7 +58,7 @@ class _Sums(torch.autograd.Function):
 class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: torch.Tensor, owners: Array, rows: int) -> torch.Tensor:
-        powers = torch.from_numpy(_less_peak(*_arrays(scores), owners, rows)).exp_()
+        powers = torch.from_numpy(_less_peak(*kernel_arrays(scores), owners, rows)).exp_()
         weights = powers.div_(torch.from_numpy(_totals(powers.numpy(), owners, rows)))
         ctx.owners = owners, rows
         ctx.save_for_backward(weights)
@@ -71,7 +68,7 @@ class _Softmax(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         (weights,) = ctx.saved_tensors
         flow = weights * gradient
-        totals = torch.from_numpy(_totals(*_arrays(flow), *ctx.owners))
+        totals = torch.from_numpy(_totals(*kernel_arrays(flow), *ctx.owners))
         return flow.addcmul_(weights, totals, value=-1), None, None
 
 

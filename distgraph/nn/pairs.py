@@ -7,6 +7,7 @@ import torch
 
 from distgraph.arrays import Array, Floats
 from distgraph.jit import float_kernel, prefetch_row
+from distgraph.nn.handover import kernel_arrays
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 
@@ -23,7 +24,7 @@ class _PairDots(torch.autograd.Function):
     def forward(
         ctx: Any, left: torch.Tensor, right: torch.Tensor, lefts: Array, rights: Array
     ) -> torch.Tensor:
-        a, b = (matrix.detach().contiguous().numpy() for matrix in (left, right))
+        a, b = kernel_arrays(left, right)
         ctx.state, dots = (a, b, lefts, rights), np.empty(len(lefts), np.float32)
         in_parts(
             lambda i, j: _dots(a, b, lefts[i:j], rights[i:j], dots[i:j]),

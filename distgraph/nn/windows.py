@@ -12,6 +12,7 @@ from torch.nn.functional import softplus
 
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.jit import float_kernel, kernel, prefetch_row
+from distgraph.nn.handover import kernel_arrays
 from distgraph.threads import in_parts
 
 PAIRS_PER_ROW = 4
@@ -59,7 +60,7 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, vectors: torch.Tensor, table: torch.Tensor, windows: Windows, offset: float
     ) -> torch.Tensor:
-        a, b = (matrix.detach().contiguous().numpy() for matrix in (vectors, table))
+        a, b = kernel_arrays(vectors, table)
         centres, contexts, reach = windows
         parts: dict[int, tuple[float, Floats, Floats]] = {}
 

@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 
 from distgraph.errors import InputError
-from distgraph.files import Place
-from distgraph.output import MANIFEST
+from distgraph.files import MANIFEST, Place
 from distgraph.store.manifest import InputFile
 
 FORMAT = 1

@@ -10,8 +10,7 @@ from collections.abc import Callable
 import msgspec
 
 from distgraph.errors import InputError
-from distgraph.files import Place
-from distgraph.output import MANIFEST
+from distgraph.files import MANIFEST, Place
 from distgraph.publishing.manifest import VERSION_PATTERN, Manifest
 from distgraph.store.transfer import copy
 

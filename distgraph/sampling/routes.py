@@ -20,7 +20,10 @@ Few = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
 
 class WalkShape(Protocol):
-    """The keys that the skip-gram task and the walk models have in common."""
+    """The keys that the skip-gram task and the walk models have in common.
+
+    Each declares them itself, since a msgspec struct cannot take fields from two bases.
+    """
 
     @property
     def walks_per_node(self) -> int: ...

@@ -1,7 +1,7 @@
 """The commands that ask a finished run. Like the others, they import what they need when run."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -36,6 +36,7 @@ StoreAt = Annotated[str | None, _option("--store", "FOLDER", "The run's graph, i
 
 
 def predict(
+    context: typer.Context,
     run: RunFolder,
     ids: Ids = None,
     nodes: Nodes = None,
@@ -49,11 +50,11 @@ def predict(
     store: StoreAt = None,
 ) -> None:
     """Give labels for all or some nodes, or scores for pairs."""
-    about = run, ids, nodes, pairs, node_type, relation, task, names, unknown_ids, out, store
-    _answer(lambda question: question.predict(), *about)
+    _answer(lambda question: question.predict(), **context.params)
 
 
 def recommend(
+    context: typer.Context,
     run: RunFolder,
     ids: Ids = None,
     nodes: Nodes = None,
@@ -80,10 +81,11 @@ def recommend(
         manner = {"reverse": reverse, "novel": novel, "approximate": approximate}
         return question.recommend(k, explainer, {}, each=each, **manner)
 
-    _answer(ask, run, ids, nodes, None, node_type, relation, task, names, unknown_ids, out, store)
+    _answer(ask, **context.params)
 
 
 def explain(
+    context: typer.Context,
     run: RunFolder,
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[ID [ID]]", help="A node, or a pair.")
@@ -103,9 +105,8 @@ def explain(
     """Rank relations or views by how a score changes when each is removed."""
     if len(ids or ()) > 2 or (ids and pairs):
         raise InputError("Name one node or one pair. For more, use --nodes FILE or --pairs FILE.")
-    ids, asked = (None, [ids]) if ids and len(ids) == 2 else (ids, pairs)
-    about = run, ids, nodes, asked, node_type, relation, task, names, unknown_ids, out, store
-    _answer(lambda question: question.explain(by, reasons), *about)
+    pair = {"ids": None, "pairs": [ids]} if ids and len(ids) == 2 else {}
+    _answer(lambda question: question.explain(by, reasons), **context.params | pair)
 
 
 def attention(
@@ -134,18 +135,17 @@ def register(app: typer.Typer) -> None:
 
 def _answer(
     ask: Callable[["Question"], Iterable["pa.Table"]],
+    *,
     run: str,
-    ids: list[str] | None,
-    nodes: str | None,
-    pairs: str | list[list[str]] | None,
-    node_type: str | None,
-    relation: list[str] | None,
-    task: str | None,
-    names: list[str] | None,
-    unknown_ids: str,
-    out: str | None,
     store: str | None,
+    out: str | None,
+    ids: Sequence[str] | None,
+    nodes: str | None,
+    names: Sequence[str] | None,
+    pairs: str | list[list[str]] | None = None,
+    **options: Any,
 ) -> None:
+    """The keywords are a command's parameters."""
     from distgraph.serving.writing import check_out, deliver
 
     if ids and nodes:
@@ -164,13 +164,10 @@ def _answer(
     keep_freed_memory()
     question = Question(
         Trained(run, store),
-        FileName(nodes) if nodes else ids or None,
+        FileName(nodes) if nodes else list(ids or ()) or None,
         pairs=pairs,
-        node_type=node_type,
-        relation=relation,
-        task=task,
         names=files.get(None) or {kind: file for kind, file in files.items() if kind},
-        unknown_ids=unknown_ids,
+        **{name: options[name] for name in ("node_type", "relation", "task", "unknown_ids")},
     )
     deliver(ask(question), place)
     for note in (*question.remarks, *question.notes):

@@ -11,7 +11,7 @@ import torch
 from distgraph.assembly import assemble
 from distgraph.config import load_config
 from distgraph.errors import InputError, suggestion
-from distgraph.files import Place
+from distgraph.files import METRICS, Place
 from distgraph.inference.derived import derived_reads
 from distgraph.inference.saved_model import (
     derived_name,
@@ -54,7 +54,7 @@ class Trained:
     @cached_property
     def metrics(self) -> dict[str, object]:
         with self.reading():
-            return msgspec.json.decode((self.results / "metrics.json").read())
+            return msgspec.json.decode((self.results / METRICS).read())
 
     def embeddings(self, node_type: str) -> NodeRows:
         """As exported, by node index."""

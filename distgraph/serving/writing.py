@@ -12,8 +12,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from distgraph.errors import InputError
-from distgraph.files import Place
-from distgraph.output import ATTEMPTS, LAST_METRICS, MANIFEST, RESULTS, WITHHELD
+from distgraph.files import MANIFEST, Place
+from distgraph.output import ATTEMPTS, LAST_METRICS, RESULTS, WITHHELD
 from distgraph.publishing.manifest import read_manifest
 from distgraph.publishing.versions import CURRENT, VERSIONS, results_at
 from distgraph.reporting.tables import print_items, print_rows

@@ -3,11 +3,10 @@
 import msgspec
 
 from distgraph.errors import InputError
-from distgraph.files import Place
+from distgraph.files import MANIFEST, Place
 from distgraph.schema.graph import Relation, Schema
 
 FORMAT = 1
-MANIFEST = "manifest.json"
 
 
 class FeatureInfo(msgspec.Struct, frozen=True):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgraph.errors import InputError, RunError
-from distgraph.files import Place
+from distgraph.files import MANIFEST, Place
 from distgraph.store.cache import work_folder
-from distgraph.store.manifest import MANIFEST, Manifest, read_manifest, write_manifest
+from distgraph.store.manifest import Manifest, read_manifest, write_manifest
 
 _BUILD_NAME = re.compile(r"build-[0-9a-f]{32}")
 

@@ -4,19 +4,19 @@ import msgspec
 
 from distgraph.config import dump_config
 from distgraph.errors import InputError
-from distgraph.files import Place
+from distgraph.files import SWEEP_SUMMARY, Place
 from distgraph.reporting.report.pages import sweep_report
 from distgraph.sweeps.summary import Standings, Summary
 from distgraph.sweeps.trial import MARK, remove_bulk
 
-SUMMARY, BEST, TRIALS = "sweep.json", "best.yaml", "trials"
+BEST, TRIALS = "best.yaml", "trials"
 
 
 def check_folder(place: Place) -> None:
     if place.fs.isfile(place.path):
         raise InputError(f"Config key output is {place}, which is a file. Name a folder.")
     clashes = {child.name for child in place.children()} & {
-        SUMMARY,
+        SWEEP_SUMMARY,
         BEST,
         TRIALS,
         sweep_report(place).name,
@@ -36,7 +36,9 @@ class SweepFolder:
 
     def write(self, standings: Standings) -> Summary:
         summary = standings.summary()
-        (self.place / SUMMARY).write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+        (self.place / SWEEP_SUMMARY).write(
+            msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
+        )
         if standings.best:
             config = standings.best.candidate.config
             alone = msgspec.structs.replace(config, output=str(self.place / "best"))

@@ -13,8 +13,7 @@ import msgspec
 
 from distgraph.config import load_config
 from distgraph.errors import InputError, RunError
-from distgraph.files import Place
-from distgraph.output import MANIFEST
+from distgraph.files import MANIFEST, REPORT, Place
 from distgraph.pipeline import run
 from distgraph.reporting.events import Observer, ignore
 from distgraph.reporting.evidence import NODES, WEIGHTS
@@ -33,7 +32,7 @@ BULK = (
     "embeddings",
     "predictions",
     "model",
-    "report.html",
+    REPORT,
     WEIGHTS,
     NODES,
 )

@@ -9,14 +9,13 @@ import msgspec
 import yaml
 
 from distgraph.errors import InputError
-from distgraph.files import Place
+from distgraph.files import MANIFEST, METRICS, REPORT, SWEEP_SUMMARY, Place
 from distgraph.reporting.events import Noted, Observer
 from distgraph.reporting.report.figures import Page
 from distgraph.reporting.report.run_page import run_page
 from distgraph.reporting.report.sweep_page import sweep_page
 
-REPORT, SWEEP_BESIDE_RUN = "report.html", "sweep.html"
-MANIFEST = "manifest.json"
+SWEEP_BESIDE_RUN = "sweep.html"
 POINTS = 1500
 """In the t-SNE, whose cost grows with their square."""
 
@@ -46,11 +45,11 @@ def draw_if_possible(draw: Callable[[Place], Place], place: Place, observe: Obse
 
 def redraw(place: Place, points: int) -> list[Place]:
     """For `distgraph report`."""
-    writers = {"metrics.json": write_run_report, "sweep.json": write_sweep_report}
+    writers = {METRICS: write_run_report, SWEEP_SUMMARY: write_sweep_report}
     found = [write for name, write in writers.items() if (place / name).exists()]
     if not found:
         raise InputError(
-            f"{place} holds no metrics.json or sweep.json. Name the output of a finished run "
+            f"{place} holds no {METRICS} or {SWEEP_SUMMARY}. Name the output of a finished run "
             "or of a sweep."
         )
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from distgraph.files import Place
+from distgraph.files import CONFIG, METRICS, Place
 from distgraph.reporting.evidence import read_attention, read_nodes
 from distgraph.reporting.report.attention import attention_sections
 from distgraph.reporting.report.axes import linear_axis
@@ -33,8 +33,8 @@ MOST_RELATIONS = 200
 
 
 def run_page(place: Place, points: int) -> Page:
-    metrics = msgspec.json.decode((place / "metrics.json").read())
-    text = (place / "config.yaml").read().decode()
+    metrics = msgspec.json.decode((place / METRICS).read())
+    text = (place / CONFIG).read().decode()
     config = yaml.safe_load(text)
     model, task = config["model"]["name"], config["task"]
     targets = task.get("target") or list(task["tasks"])

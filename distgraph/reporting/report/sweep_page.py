@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from distgraph.files import Place
+from distgraph.files import METRICS, SWEEP_SUMMARY, Place
 from distgraph.reporting.report.axes import linear_axis
 from distgraph.reporting.report.curves import curve, epoch_plot
 from distgraph.reporting.report.figures import (
@@ -39,7 +39,7 @@ from distgraph.reporting.standings import (
 
 
 def sweep_page(place: Place, points: int) -> Page:
-    summary = msgspec.json.decode((place / "sweep.json").read())
+    summary = msgspec.json.decode((place / SWEEP_SUMMARY).read())
     entries, leaders = setting_entries(summary), ranking(summary)
     shown = [entry for entry in leaders or entries if entry.finished]
     best_first = dict.fromkeys(entry.system for entry in [*leaders, *entries])
@@ -122,9 +122,7 @@ def _curves(
 ) -> list[Figure]:
     firsts = {e.system: e.trials[0] for e in reversed(entries) if "scores" in e.trials[0]}
     histories = {
-        name: msgspec.json.decode((place / firsts[name]["folder"] / "metrics.json").read())[
-            "history"
-        ]
+        name: msgspec.json.decode((place / firsts[name]["folder"] / METRICS).read())["history"]
         for name in colours
         if name in firsts
     }

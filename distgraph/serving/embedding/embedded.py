@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from distgraph.arrays import Array, Floats
 from distgraph.errors import InputError, suggestion
-from distgraph.files import Place
+from distgraph.files import MANIFEST, Place
 from distgraph.inference.export import embedding_tables, part_files
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
-from distgraph.output import ATTEMPTS, MANIFEST
+from distgraph.output import ATTEMPTS
 from distgraph.publishing.versions import CURRENT
 from distgraph.sampling.ids import locate_ids
 from distgraph.store.buffers import text_array, to_arrow
