@@ -7,6 +7,7 @@ Loading is timed in `partition` and `han` only; peak memory is always the whole 
 
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import timing as T  # first: it sets the thread limits
@@ -15,6 +16,7 @@ os.environ.setdefault("DGLBACKEND", "pytorch")
 
 import dgl
 import numpy as np
+import paper_models
 import torch
 from torch import nn
 
@@ -132,16 +134,17 @@ class RelationalSage(nn.Module):
         return out
 
 
+def loader(graph, papers):
+    sampler = dgl.dataloading.NeighborSampler(T.TRAIN_FANOUTS)
+    return dgl.dataloading.DataLoader(
+        graph, {"paper": papers}, sampler, batch_size=T.BATCH, shuffle=True
+    )
+
+
 def train(tables, route):
     graph = load(tables)
     target, features, labels, ids = T.read_labelled(tables)
-    embeddings = nn.ModuleDict(
-        {
-            t: nn.Embedding(graph.num_nodes(t), T.HIDDEN, sparse=True)
-            for t in graph.ntypes
-            if t != target
-        }
-    )
+    embeddings = T.embeddings(T.read_counts(tables), target)
     hidden = dict.fromkeys(graph.ntypes, T.HIDDEN)
     model = nn.ModuleList(
         [
@@ -156,10 +159,8 @@ def train(tables, route):
         pipe = gb.ItemSampler(items, T.BATCH, shuffle=True).sample_neighbor(graph, fanouts)
         batches = ((b.input_nodes, b.seeds, b.blocks) for b in gb.DataLoader(pipe))
     else:
-        graph, sampler = graph.formats("csc"), dgl.dataloading.NeighborSampler(T.TRAIN_FANOUTS)
-        batches = dgl.dataloading.DataLoader(
-            graph, {target: ids["train"]}, sampler, batch_size=T.BATCH, shuffle=True
-        )
+        graph = graph.formats("csc")
+        batches = loader(graph, ids["train"])
 
     def forward(batch):
         inputs, seeds, blocks = batch
@@ -168,10 +169,37 @@ def train(tables, route):
             for t, i in inputs.items()
         }
         x = {t: h.relu() for t, h in model[0](blocks[0], x).items()}
-        edges = sum(block.num_edges() for block in blocks)
-        return model[1](blocks[1], x)[target], labels[seeds[target]], edges
+        return model[1](blocks[1], x)[target], labels[seeds[target]], 0
 
     return T.time_training(model, embeddings, forward, batches)
+
+
+def mv_hetgnn(tables, route):
+    graph = load(tables, idtype=torch.int32)
+    lists = {t: graph[t].formats("csc") for t in graph.canonical_etypes}
+
+    def hop(edge_type, nodes):
+        nodes = {edge_type[2]: nodes.int()}
+        drawn = lists[edge_type].sample_neighbors(nodes, 10, copy_ndata=False, copy_edata=False)
+        block = dgl.to_block(drawn, nodes, include_dst_in_src=False)
+        return block.srcnodes[edge_type[0]].data[dgl.NID], partial(dgl.ops.copy_u_mean, block)
+
+    return paper_models.time_model("mv-hetgnn", tables, lists, paper_models.view_batches(hop))
+
+
+def rahmen(tables, route):
+    graph = load(tables).formats("csc")
+
+    def layer(block):
+        used = (t for t in block.canonical_etypes if block.num_edges(t))
+        means = {t: partial(dgl.ops.copy_u_mean, block[t]) for t in used}
+        return {t: block.num_dst_nodes(t) for t in block.dsttypes}, means
+
+    def batches(papers):
+        for inputs, seeds, blocks in loader(graph, papers):
+            yield seeds["paper"], inputs, map(layer, blocks)
+
+    return paper_models.time_model("rahmen", tables, graph.canonical_etypes, batches)
 
 
 class Han(nn.Module):
@@ -223,6 +251,8 @@ if __name__ == "__main__":
             "walk": (walk, ["random_walk"]),
             "partition": (partition, ["metis", "random"]),
             "train": (train, ["dataloader", "graphbolt"]),
+            "mv-hetgnn": (mv_hetgnn, ["to_block32"]),
+            "rahmen": (rahmen, ["dataloader"]),
             "han": (han, ["blocks"]),
         },
     )

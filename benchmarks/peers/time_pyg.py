@@ -4,8 +4,11 @@ Needs environment-pyg.yml. `han` takes the DBLP or IMDb tables, the rest make_gr
 Loading is timed in `han` only; peak memory is always the whole process's.
 """
 
+from functools import partial
+
 import timing as T  # first: it sets the thread limits
 
+import paper_models
 import pyg_lib
 import torch
 import torch_geometric
@@ -118,33 +121,47 @@ class RelationalSage(nn.Module):
 
     def forward(self, batch, x, hops):
         """Compute only the nodes found in the first `hops` rounds; the seeds are round one."""
-        rows = {t: sum(n[:hops]) for t, n in batch.num_sampled_nodes_dict.items()}
+        rows, lists = block(batch, hops, self.sparse)
         out = {t: self.root[t](x[t][:n]) for t, n in rows.items() if n}
-        for (src, relation, dst), counts in batch.num_sampled_edges_dict.items():
-            if used := sum(counts[:hops]):
-                adj, size = batch[src, relation, dst].edge_index[:, :used], (len(x[src]), rows[dst])
-                if self.sparse:
-                    adj = SparseTensor(
-                        row=adj[1],
-                        col=adj[0],
-                        sparse_sizes=size[::-1],
-                        is_sorted=True,
-                        trust_data=True,
-                    )
-                out[dst] = out[dst] + self.relation[relation]((x[src], None), adj, size)
+        for (src, relation, dst), (adj, size) in lists.items():
+            out[dst] = out[dst] + self.relation[relation]((x[src], None), adj, size)
         return out
+
+
+def block(batch, hops, sparse):
+    """The nodes found in the first `hops` rounds, by type, and the edges into them."""
+    found, lists = batch.num_sampled_nodes_dict, {}
+    for (src, relation, dst), counts in batch.num_sampled_edges_dict.items():
+        if used := sum(counts[:hops]):
+            adj = batch[src, relation, dst].edge_index[:, :used]
+            size = sum(found[src][: hops + 1]), sum(found[dst][:hops])
+            lists[src, relation, dst] = as_sparse(adj[1], adj[0], size[::-1]) if sparse else adj, size
+    return {t: sum(n[:hops]) for t, n in found.items()}, lists
+
+
+def as_sparse(row, col, size):
+    return SparseTensor(row=row, col=col, sparse_sizes=size, is_sorted=True, trust_data=True)
+
+
+def loader(data, papers):
+    """On a GPU, the other cores sample."""
+    workers = 0 if T.options.device == "cpu" else T.THREADS - 1
+    return NeighborLoader(
+        data.sort(sort_by_row=False),
+        T.TRAIN_FANOUTS,
+        ("paper", papers),
+        is_sorted=True,
+        batch_size=T.BATCH,
+        shuffle=True,
+        num_workers=workers,
+        pin_memory=bool(workers),
+    )
 
 
 def train(tables, route):
     data = load(tables)
     target, features, labels, ids = T.read_labelled(tables)
-    embeddings = nn.ModuleDict(
-        {
-            t: nn.Embedding(n, T.HIDDEN, sparse=True)
-            for t, n in data.num_nodes_dict.items()
-            if t != target
-        }
-    )
+    embeddings = T.embeddings(data.num_nodes_dict, target)
     hidden, sparse = dict.fromkeys(data.node_types, T.HIDDEN), route == "spmm"
     model = nn.ModuleList(
         [
@@ -152,25 +169,55 @@ def train(tables, route):
             RelationalSage(hidden, data.edge_types, int(labels.max()) + 1, sparse),
         ]
     )
-    batches = NeighborLoader(
-        data.sort(sort_by_row=False),
-        T.TRAIN_FANOUTS,
-        (target, ids["train"]),
-        batch_size=T.BATCH,
-        shuffle=True,
-        is_sorted=True,
-    )
+    batches, device = loader(data, ids["train"]), T.options.device
+    features, labels = features.to(device), labels.to(device)
 
     def forward(batch):
+        batch = batch.to(device, non_blocking=True)
         x = {
             t: features.index_select(0, i) if t == target else embeddings[t](i)
             for t, i in batch.n_id_dict.items()
         }
         x = {t: h.relu() for t, h in model[0](batch, x, 2).items()}
         seeds = batch[target].n_id[: batch[target].batch_size]
-        return model[1](batch, x, 1)[target], labels[seeds], batch.num_edges
+        return model[1](batch, x, 1)[target], labels[seeds], 0
 
     return T.time_training(model, embeddings, forward, batches)
+
+
+def mv_hetgnn(tables, route):
+    """PyG has no sampler for one step of a metapath, so each edge type is a graph of its own, in
+    which the sources are numbered after the targets."""
+    data, lists = load(tables), {}
+    for t in data.edge_types:
+        (src, dst), shift = data[t].edge_index, data[t[2]].num_nodes
+        size = shift + data[t[0]].num_nodes
+        lists[t] = *SparseTensor(row=dst, col=src + shift, sparse_sizes=(size, size)).csr()[:2], shift
+
+    def hop(edge_type, nodes):
+        rowptr, col, shift = lists[edge_type]
+        rows, columns, found, *_ = pyg_lib.sampler.neighbor_sample(
+            rowptr, col, nodes, [10], return_edge_id=False
+        )
+        adj = as_sparse(rows, columns - len(nodes), (len(nodes), len(found) - len(nodes)))
+        return found[len(nodes) :] - shift, partial(adj.matmul, reduce="mean")
+
+    return paper_models.time_model("mv-hetgnn", tables, lists, paper_models.view_batches(hop))
+
+
+def rahmen(tables, route):
+    data = load(tables)
+
+    def layer(batch, hops):
+        rows, lists = block(batch, hops, sparse=True)
+        return rows, {t: partial(adj.matmul, reduce="mean") for t, (adj, _) in lists.items()}
+
+    def batches(papers):
+        for batch in loader(data, papers):
+            seeds = batch["paper"].n_id[: batch["paper"].batch_size]
+            yield seeds, batch.n_id_dict, [layer(batch, 2), layer(batch, 1)]
+
+    return paper_models.time_model("rahmen", tables, data.edge_types, batches)
 
 
 class Han(nn.Module):
@@ -214,6 +261,8 @@ if __name__ == "__main__":
             "walk": (walk, ["metapath2vec", "bipartite"]),
             "metapath2vec": (metapath2vec, ["sparse_adam"]),
             "train": (train, ["spmm", "scatter"]),
+            "mv-hetgnn": (mv_hetgnn, ["spmm"]),
+            "rahmen": (rahmen, ["spmm"]),
             "han": (han, ["hanconv"]),
         },
     )

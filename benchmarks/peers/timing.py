@@ -35,7 +35,7 @@ WRITTEN_BY = ("paper", "rev_writes", "author")
 FANOUTS = {"PAP": [10, 10], "PAPAP": [10, 10, 5, 5]}
 SAMPLE_BATCHES = 100
 WALK_STEPS, WALK_BATCH, WALK_BATCHES = 64, 8192, 50  # paper-author-paper-...
-HIDDEN, TRAIN_FANOUTS, TRAIN_STEPS = 64, [10, 10], 50
+HIDDEN, TRAIN_FANOUTS = 64, [10, 10]
 WARM_UP = 3
 HAN_PATHS = {  # by labelled node type
     "author": [
@@ -46,6 +46,8 @@ HAN_PATHS = {  # by labelled node type
     "movie": ["movie director movie", "movie actor movie"],
 }
 HAN_HEADS, HAN_DROPOUT, HAN_PATIENCE, HAN_MAX_EPOCHS = 8, 0.6, 10, 200
+options = argparse.Namespace()
+"""The command line, once `main` has read it."""
 
 
 def reverse(edge_type):
@@ -153,31 +155,32 @@ def time_sampler(sample, papers):
     }
 
 
+def embeddings(counts, target):
+    tables = {t: torch.nn.Embedding(n, HIDDEN, sparse=True) for t, n in counts.items() if t != target}
+    return torch.nn.ModuleDict(tables)
+
+
 def time_training(model, embeddings, forward, batches):
-    """Time sampling, fetching, both passes and updates. forward gives logits, labels, edges."""
+    """Time sampling, fetching, both passes and updates. forward gives logits, labels, a penalty."""
+    model, embeddings = model.to(options.device), embeddings.to(options.device)
     optimizers = [
         torch.optim.Adam(model.parameters(), lr=0.01),
         torch.optim.SparseAdam(list(embeddings.parameters()), lr=0.01),
     ]
-    losses, edges = [], []
+    losses = []
 
     def step(batch):
-        logits, labels, edge_count = forward(batch)
-        loss = torch.nn.functional.cross_entropy(logits, labels)
+        logits, labels, penalty = forward(batch)
+        loss = torch.nn.functional.cross_entropy(logits, labels) + penalty
         loss.backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
         losses.append(round(loss.item(), 3))
-        edges.append(edge_count)
         return len(labels)
 
-    result = time_steps(step, (b for _, b in zip(range(TRAIN_STEPS + WARM_UP), batches)), "seeds")
-    return result | {
-        "first_loss": losses[0],
-        "last_loss": losses[-1],
-        "edges_per_batch": sum(edges) // len(edges),
-    }
+    result = time_steps(step, itertools.islice(batches, options.steps + WARM_UP), "seeds")
+    return result | {"first_loss": losses[0], "last_loss": losses[-1]}
 
 
 def fit_han(model, inputs, labels, ids, clock):
@@ -221,7 +224,10 @@ def main(peer, jobs):
     parser.add_argument(
         "--route", help="; ".join(f"{j}: {', '.join(r)}" for j, (_, r) in jobs.items())
     )
-    args = parser.parse_args()
+    parser.add_argument("--steps", type=int, default=50, help="of the jobs that train on samples")
+    parser.add_argument("--dropout", action="store_true", help="for mv-hetgnn and rahmen")
+    parser.add_argument("--device", default="cpu", help="for PyG's train")
+    args = parser.parse_args(namespace=options)
     job, routes = jobs[args.job]
     route = args.route or routes[0]
     if route not in routes:
