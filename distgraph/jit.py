@@ -58,3 +58,4 @@ def prefetch_row(matrix: Any, row: int) -> None:
     width = matrix.shape[1]
     for column in range(0, width, 16):  # one cache line
         prefetch(matrix, row * width + column)
+    prefetch(matrix, row * width + width - 1)  # a row that starts within a line ends in one more

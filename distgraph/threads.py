@@ -5,11 +5,14 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TypeVar
 
 from distgraph.errors import InputError
 
 VECTORS_PER_THREAD = 8192
 """Fewer rows of features or embeddings than this are not worth waking a thread for."""
+
+Result = TypeVar("Result")
 
 _chosen: int | None = None
 
@@ -36,18 +39,15 @@ def limit_libraries() -> None:
         pyarrow.set_cpu_count(thread_count())
 
 
-def in_parts(work: Callable[[int, int], object], size: int, grain: int) -> None:
+def in_parts(work: Callable[[int, int], Result], size: int, grain: int) -> list[Result]:
     """Call work(start, stop) on parts of range(size) in parallel, none smaller than `grain`."""
     parts = min(thread_count(), size // grain)
     if parts <= 1:
-        work(0, size)
-        return
+        return [work(0, size)]
     bounds = [size * part // parts for part in range(parts + 1)]
     pool = _pool(thread_count() - 1, os.getpid())
     others = [pool.submit(work, bounds[part], bounds[part + 1]) for part in range(1, parts)]
-    work(0, bounds[1])
-    for other in others:
-        other.result()
+    return [work(0, bounds[1]), *(other.result() for other in others)]
 
 
 @cache

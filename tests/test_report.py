@@ -177,13 +177,13 @@ def test_a_run_without_test_or_validation_data_has_a_page(tmp_path, split):
 def test_stored_attention_is_what_the_layer_applied_in_chunks_of_any_size(tmp_path, monkeypatch):
     applied, forward = {}, rahmen.RahmenLayer.forward
 
-    def spied(layer, steps, context, *given):
+    def spied(layer, steps, rate, context, *given):
         def note(names, weights):
             applied.update(zip(context.nodes.tolist(), weights.numpy().copy(), strict=True))
             context.watch(names, weights)
 
         watch = context.watch and note
-        return forward(layer, steps, dataclasses.replace(context, watch=watch), *given)
+        return forward(layer, steps, rate, dataclasses.replace(context, watch=watch), *given)
 
     monkeypatch.setattr(rahmen.RahmenLayer, "forward", spied)
     monkeypatch.setattr(layerwise, "CHUNK_NUMBERS", 5000)

@@ -34,7 +34,9 @@ class Inputs(nn.Module):
     def __init__(self, target, features, embeddings, rate):
         super().__init__()
         self.rate = rate
-        self.rows = lambda t, ids: features.index_select(0, ids) if t == target else embeddings[t](ids)
+        self.rows = lambda t, ids: (
+            features.index_select(0, ids) if t == target else embeddings[t](ids)
+        )
         self.linear = nn.Linear(features.shape[1], T.HIDDEN)
         self.bias = nn.ParameterDict({t: torch.zeros(T.HIDDEN) for t in embeddings})
 

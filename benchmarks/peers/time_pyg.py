@@ -135,7 +135,10 @@ def block(batch, hops, sparse):
         if used := sum(counts[:hops]):
             adj = batch[src, relation, dst].edge_index[:, :used]
             size = sum(found[src][: hops + 1]), sum(found[dst][:hops])
-            lists[src, relation, dst] = as_sparse(adj[1], adj[0], size[::-1]) if sparse else adj, size
+            lists[src, relation, dst] = (
+                as_sparse(adj[1], adj[0], size[::-1]) if sparse else adj,
+                size,
+            )
     return {t: sum(n[:hops]) for t, n in found.items()}, lists
 
 
@@ -192,7 +195,10 @@ def mv_hetgnn(tables, route):
     for t in data.edge_types:
         (src, dst), shift = data[t].edge_index, data[t[2]].num_nodes
         size = shift + data[t[0]].num_nodes
-        lists[t] = *SparseTensor(row=dst, col=src + shift, sparse_sizes=(size, size)).csr()[:2], shift
+        lists[t] = (
+            *SparseTensor(row=dst, col=src + shift, sparse_sizes=(size, size)).csr()[:2],
+            shift,
+        )
 
     def hop(edge_type, nodes):
         rowptr, col, shift = lists[edge_type]

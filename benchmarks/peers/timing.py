@@ -156,7 +156,9 @@ def time_sampler(sample, papers):
 
 
 def embeddings(counts, target):
-    tables = {t: torch.nn.Embedding(n, HIDDEN, sparse=True) for t, n in counts.items() if t != target}
+    tables = {
+        t: torch.nn.Embedding(n, HIDDEN, sparse=True) for t, n in counts.items() if t != target
+    }
     return torch.nn.ModuleDict(tables)
 
 

@@ -7,9 +7,12 @@ from torch import nn
 
 from distgraph.errors import InputError
 from distgraph.models.base import ModelSettings, Needs
+from distgraph.nn.affine import Term, affine
 from distgraph.nn.context import Context
+from distgraph.nn.dropout import NO_DROPOUT, Dropout
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.weights import glorot
+from distgraph.sampling.features import StoredRows
 from distgraph.sampling.motifs import MOTIFS
 from distgraph.sampling.stages import Attributes, Derived, Input, Learned
 
@@ -19,7 +22,10 @@ INPUT_GAIN = 0.1
 """A rare feature keeps its random starting weights, which are noise, so they start small."""
 
 
-def input_reads(settings: ModelSettings, needs: Needs, node_type: str) -> tuple[Input, ...]:
+def input_reads(
+    settings: ModelSettings, needs: Needs, node_type: str, *, mapped: bool = False
+) -> tuple[Input, ...]:
+    """`mapped` promises that an `InputMap` alone will read them."""
     info, given = needs.graph.store.node_info(node_type).features, settings.inputs
     chosen = given.get(node_type) if isinstance(given, dict) else given
     kinds = [chosen] if isinstance(chosen, str) else chosen
@@ -32,7 +38,7 @@ def input_reads(settings: ModelSettings, needs: Needs, node_type: str) -> tuple[
         elif kind == "motifs":
             reads.append(Derived("motifs", len(MOTIFS) * len(needs.graph.schema.relations)))
         elif info:
-            reads.append(Attributes(info.width, info.sparse))
+            reads.append(Attributes(info.width, info.sparse, mapped))
         else:
             raise InputError(
                 f"Config key model.inputs asks for attributes, but nodes/{node_type} has no "
@@ -61,16 +67,24 @@ class InputMap(nn.Module):
         )
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, context: Context, *inputs: torch.Tensor | SparseMatrix) -> torch.Tensor:
+    def forward(
+        self,
+        context: Context,
+        *inputs: torch.Tensor | SparseMatrix | StoredRows,
+        relu: bool = False,
+        then: Dropout = NO_DROPOUT,
+    ) -> torch.Tensor:
+        """`relu` and `then` are applied to the sum, in that order."""
         total: torch.Tensor = self.bias
+        terms = []
         for position, values in enumerate(inputs):
             site = str(position)
-            if site in self.weights:
+            if isinstance(values, SparseMatrix):
                 total = total + context.linear(values, self.weights[site], self.dropout, site)
             else:
-                assert isinstance(values, torch.Tensor)
-                total = total + context.dropout(values, self.dropout, site)
-        return total
+                dropout = context.dropping(self.dropout, site)
+                terms.append(Term(values, self.weights.get(site), dropout))
+        return affine(terms, total, relu=relu, then=then)
 
 
 class JoinedInputs(nn.Module):

@@ -7,6 +7,7 @@ from torch import nn
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs
 from distgraph.models.inputs import JoinedInputs, input_reads, narrow_inputs
+from distgraph.nn.affine import Term, affine
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, AttributeMean, Attributes, Own, Read, Stage, unchanged
@@ -68,9 +69,8 @@ class SageLayer(nn.Module):
 
     def forward(self, context: Context, *given: torch.Tensor | Neighbourhood) -> torch.Tensor:
         parts = [part.mean() if isinstance(part, Neighbourhood) else part for part in given]
-        total: torch.Tensor = self.bias
-        for site, (part, weight) in enumerate(
-            zip(parts, self.weight.split(self.sizes), strict=True)
-        ):
-            total = torch.addmm(total, context.dropout(part, self.dropout, str(site)), weight)
-        return total if self.last else total.relu_()
+        terms = [
+            Term(parts[site], weight, context.dropping(self.dropout, str(site)))
+            for site, weight in enumerate(self.weight.split(self.sizes))
+        ]
+        return affine(terms, self.bias, relu=not self.last)

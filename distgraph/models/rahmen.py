@@ -1,19 +1,17 @@
 """RAHMeN (Melton et al., 2022): a convolution for each relation, mixed by relational attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import elu
 
-from distgraph.arrays import offsets_from
 from distgraph.models.base import Layers, Model, ModelSettings, Needs, Width
 from distgraph.models.inputs import InputMap, input_reads, narrow_inputs
+from distgraph.nn.affine import Term, affine
 from distgraph.nn.context import Context, Neighbourhood
-from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.relational import activate, mix
 from distgraph.nn.weights import glorot
 from distgraph.sampling.motifs import MOTIFS
 from distgraph.sampling.stages import Along, Derived, Own, Stage
@@ -43,11 +41,12 @@ class Rahmen(Model):
         widths: dict[str, int] = {}
 
         def first(node_type: str) -> Stage:
-            reads = input_reads(settings, needs, node_type)
+            mapped = len(schema.node_types) > 1
+            reads = input_reads(settings, needs, node_type, mapped=mapped)
             motifs = tuple(r for r in reads if isinstance(r, Derived) and r.kind == "motifs")
             shared = tuple(read for read in reads if read not in motifs)
             module: nn.Module
-            if len(schema.node_types) > 1:
+            if mapped:
                 # The layers' weights serve all types, so all start equally wide.
                 motifs, shared = (), reads
                 module = InputMap(reads, settings.width, settings.dropout)
@@ -56,21 +55,21 @@ class Rahmen(Model):
             self.inputs.append(module)
             widths[node_type] = module.width + len(MOTIFS) * len(motifs)
             compute = partial(_with_motifs, module) if motifs else module
-            return Stage(f"input/{node_type}", node_type, motifs + shared, compute)
+            dropped = partial(_dropped, compute, settings.dropout)
+            return Stage(f"input/{node_type}", node_type, motifs + shared, dropped)
 
         @cache
         def after(depth: int, node_type: str) -> Stage:
             """With dropout applied, if a further layer reads it."""
             if not depth:
-                return _dropped(first(node_type), settings.dropout)
+                return first(node_type)
             own, steps = Own(after(depth - 1, node_type)), schema.steps_from(node_type)
             around = [Along((step,), after(depth - 1, step.end)) for step in steps]
             if depth not in layers:
                 inputs = widths[node_type] if depth == 1 else settings.width
                 layers[depth] = RahmenLayer(schema, inputs, settings)
-            compute = partial(layers[depth], steps)
-            stage = Stage(f"layer{depth}/{node_type}", node_type, (own, *around), compute)
-            return stage if depth == settings.layers else _dropped(stage, settings.dropout)
+            compute = partial(layers[depth], steps, settings.dropout * (depth < settings.layers))
+            return Stage(f"layer{depth}/{node_type}", node_type, (own, *around), compute)
 
         self.embeddings = {kind: after(settings.layers, kind) for kind in needs.node_types}
         self.layers = nn.ModuleList(layers.values())
@@ -99,52 +98,31 @@ class RahmenLayer(nn.Module):
             self.queries = glorot(count, settings.attention_width, count)
 
     def forward(
-        self, steps: Sequence[Step], context: Context, own: torch.Tensor, *around: Neighbourhood
+        self,
+        steps: Sequence[Step],
+        rate: float,
+        context: Context,
+        own: torch.Tensor,
+        *around: Neighbourhood,
     ) -> torch.Tensor:
         count = len(self.number)
-        own = own.expand(count, -1, -1) if own.dim() == 2 else own.transpose(0, 1)
-        total = torch.baddbmm(self.bias, own, self.own)
-        for (incoming, _), lists in self._by_source(steps, around).items():
-            total = torch.baddbmm(total, _means(lists, count), self.neighbours[incoming])
-        convolved = elu(self.norm(total))
+        owns = own.unbind(1) if own.dim() == 3 else [own] * count
+        terms = [[Term(*pair)] for pair in zip(owns, self.own.unbind(), strict=True)]
+        maps = self.neighbours.flatten(0, 1).unbind()
+        for step, near in zip(steps, around, strict=True):
+            number, incoming = self.number[step.relation], step.reverse and step.start == step.end
+            links = near.links.of_block(number, count) if near.values.dim() == 3 else near.links
+            terms[number].append(Term(links @ near.values, maps[incoming * count + number]))
+        totals, then = [affine(each, self.bias) for each in terms], context.dropping(rate, "output")
         if self.attention == "none":
-            return convolved.transpose(0, 1)
-        scores = torch.tanh(convolved @ self.keys) @ self.queries  # [r, n, s]
-        weights = scores.softmax(0 if self.attention == "outputs" else 2)
+            return then(activate(totals, self.norm, own.new_empty(count, len(self.bias), 0))[0])
+        convolved, keys = activate(totals, self.norm, self.keys)
+        # tanh, which torch computes several times slower on some processors.
+        scores = self.queries.mT @ (2 * torch.sigmoid(2 * keys) - 1)  # [r, s, n]
+        weights = scores.softmax(0 if self.attention == "outputs" else 1).permute(2, 0, 1)
         if context.watch:
-            context.watch(self.names, weights.transpose(0, 1))
-        return weights.transpose(0, 1) @ convolved.transpose(0, 1)
-
-    def _by_source(
-        self, steps: Sequence[Step], around: Sequence[Neighbourhood]
-    ) -> dict[tuple[int, str], dict[int, Neighbourhood]]:
-        groups: dict[tuple[int, str], dict[int, Neighbourhood]] = {}
-        for step, neighbours in zip(steps, around, strict=True):
-            incoming = int(step.reverse and step.start == step.end)
-            groups.setdefault((incoming, step.end), {})[self.number[step.relation]] = neighbours
-        return groups
-
-
-def _means(lists: dict[int, Neighbourhood], count: int) -> torch.Tensor:
-    """[relations, n, width]: each relation's mean of its own vectors, zero where it has none.
-
-    The lists share their values, and one product serves all. Slicing the values by relation
-    would make each relation's gradient as large as all of them.
-    """
-    values, size = next((near.values, len(near.links)) for near in lists.values())
-    stride = 1 if values.dim() == 2 else count
-    degrees = np.zeros((count, size), np.int64)
-    for relation, near in lists.items():
-        degrees[relation] = np.diff(near.links.offsets)
-    columns = [near.links.columns * stride + relation % stride for relation, near in lists.items()]
-    weighted = any(near.links.is_weighted for near in lists.values())
-    links = SparseMatrix(
-        offsets_from(degrees.ravel()),
-        np.concatenate(columns),
-        len(values) * stride,
-        np.concatenate([near.links.weights for near in lists.values()]) if weighted else None,
-    )
-    return (links @ values.flatten(0, -2)).unflatten(0, (count, size))
+            context.watch(self.names, weights)
+        return mix(weights, convolved, then)
 
 
 def _with_motifs(
@@ -157,8 +135,10 @@ def _with_motifs(
     return torch.cat([own, shared(context, *others)[:, None].expand(-1, own.shape[1], -1)], dim=2)
 
 
-def _dropped(stage: Stage, rate: float) -> Stage:
-    def compute(context: Context, *given: object) -> torch.Tensor:
-        return context.dropout(stage.compute(context, *given), rate, "output")
-
-    return Stage(stage.name, stage.node_type, stage.reads, compute)
+def _dropped(
+    module: Callable[..., torch.Tensor], rate: float, context: Context, *given: object
+) -> torch.Tensor:
+    then = context.dropping(rate, "output")
+    if isinstance(module, InputMap):
+        return module(context, *given, then=then)
+    return then(module(context, *given))

@@ -17,9 +17,9 @@ from torch.nn.functional import pad
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.errors import InputError
 from distgraph.jit import kernel
+from distgraph.lanes import LANES, if_greater, load, store
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.handover import kernel_arrays
-from distgraph.nn.lanes import LANES, if_greater, load, store
 from distgraph.nn.weights import glorot
 from distgraph.sampling.keys import draw
 

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from distgraph.arrays import Array, Floats, Nodes, Offsets
-from distgraph.jit import kernel
+from distgraph.arrays import Nodes, Offsets
+from distgraph.nn.affine import product
+from distgraph.nn.dropout import NO_DROPOUT, Dropout, ragged_mask, sparse_mask
 from distgraph.nn.sparse import SparseMatrix
-from distgraph.sampling.keys import derive_key, draw
+from distgraph.sampling.keys import derive_key
 from distgraph.sampling.stages import Stage
 
 
@@ -40,8 +41,8 @@ class Neighbourhood:
     def mean_of_linear(self, weight: torch.Tensor) -> torch.Tensor:
         """mean(values @ weight), multiplying on whichever side has fewer rows."""
         if len(self.values) < len(self.links):
-            return self.links @ (self.values @ weight)
-        return self.mean() @ weight
+            return self.links @ product(self.values, weight)
+        return product(self.mean(), weight)
 
 
 Watcher = Callable[[Stage, Nodes, Sequence[str], torch.Tensor], None]
@@ -69,11 +70,12 @@ class Context:
 
         A stage that drops out more than once names a different `site` each time.
         """
-        key = self.site_key(site)
-        if key is None or not rate:
-            return values
-        mask = _dense_mask(self.nodes, values.shape[1:].numel(), key, rate)
-        return values * torch.from_numpy(mask).to(values).view_as(values)
+        return self.dropping(rate, site)(values)
+
+    def dropping(self, rate: float, site: str = "") -> Dropout:
+        """The same, for an operator that applies it."""
+        key = self.site_key(site) if rate else None
+        return NO_DROPOUT if key is None else Dropout(self.nodes, key, rate)
 
     def entry_dropout(
         self, values: torch.Tensor, offsets: Offsets, rate: float, site: str = ""
@@ -82,7 +84,7 @@ class Context:
         key = self.site_key(site)
         if key is None or not rate:
             return values
-        mask = _ragged_mask(self.nodes, offsets * values.shape[1], key, rate)
+        mask = ragged_mask(offsets * values.shape[1], self.nodes, key, rate)
         return values * torch.from_numpy(mask).to(values).view_as(values)
 
     def linear(
@@ -94,49 +96,10 @@ class Context:
     ) -> torch.Tensor:
         """features @ weight, after dropout on the features, which may be sparse."""
         if isinstance(features, torch.Tensor):
-            return self.dropout(features, dropout, site) @ weight
+            return product(features, weight, self.dropping(dropout, site))
         key = self.site_key(site)
         if key is not None and dropout:
             offsets, columns = features.offsets, features.columns
-            kept = features.weights * _sparse_mask(self.nodes, offsets, columns, key, dropout)
+            kept = features.weights * sparse_mask(offsets, columns, self.nodes, key, dropout)
             features = SparseMatrix(offsets, columns, features.width, kept)
         return features @ weight
-
-
-@kernel
-def keep_factor(stream: int, column: int, rate: float) -> np.float32:
-    """0 with probability `rate`, else 1 / (1 - rate). In 32 bits, so that columns vectorise."""
-    bits = np.uint32(np.uint32(stream) + np.uint32(column) * np.uint32(0x9E3779B9))
-    bits = np.uint32((bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
-    bits = np.uint32((bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
-    return np.float32(1 / (1 - rate)) if bits >= np.uint32(rate * 2.0**32) else np.float32(0)
-
-
-@kernel
-def _dense_mask(nodes: Nodes, width: int, key: int, rate: float) -> Floats:
-    mask = np.empty((len(nodes), width), np.float32)
-    for row in range(len(nodes)):
-        stream = draw(key, nodes[row])
-        for column in range(width):
-            mask[row, column] = keep_factor(stream, column, rate)
-    return mask
-
-
-@kernel
-def _ragged_mask(nodes: Nodes, offsets: Offsets, key: int, rate: float) -> Floats:
-    mask = np.empty(offsets[-1], np.float32)
-    for row in range(len(nodes)):
-        stream, own = draw(key, nodes[row]), mask[offsets[row] : offsets[row + 1]]
-        for position in range(len(own)):
-            own[position] = keep_factor(stream, position, rate)
-    return mask
-
-
-@kernel
-def _sparse_mask(nodes: Nodes, offsets: Offsets, columns: Array, key: int, rate: float) -> Floats:
-    mask = np.empty(len(columns), np.float32)
-    for row in range(len(nodes)):
-        stream = draw(key, nodes[row])
-        for entry in range(offsets[row], offsets[row + 1]):
-            mask[entry] = keep_factor(stream, columns[entry], rate)
-    return mask

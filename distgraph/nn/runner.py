@@ -11,8 +11,9 @@ from distgraph.arrays import Array, Nodes
 from distgraph.nn.context import Context, Neighbourhood, Watcher
 from distgraph.nn.group import Group, mean_over_workers
 from distgraph.nn.rows import Exchange, NodeRows
-from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.sparse import SparseMatrix, shared
 from distgraph.nn.table import Table
+from distgraph.sampling.features import StoredRows
 from distgraph.sampling.hiding import Newcomers
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import Plan
@@ -37,7 +38,7 @@ from distgraph.store.reader import Store
 
 
 class Inputs:
-    """A plan as operators. They keep their transposes, so a repeated batch costs them once."""
+    """A plan as operators."""
 
     def __init__(self, plan: Plan, repeats: Mapping[str, Array] | None = None) -> None:
         self.plan, self._repeats = plan, repeats or {}
@@ -98,7 +99,7 @@ class Runner:
         plan, done = inputs.plan, Pass()
         values: dict[Stage, torch.Tensor] = {}
         for stage in reversed(plan.nodes):
-            values[stage] = self.compute(stage, inputs, values, done, key, newcomers)
+            values[stage] = shared(self.compute(stage, inputs, values, done, key, newcomers))
             if stage in plan.slots:
                 done.outputs[stage] = _select(values[stage], plan.slots[stage])
         return done
@@ -162,7 +163,9 @@ class Runner:
         return stage.compute(context, *map(argument, stage.reads))
 
 
-def _operand(read: Read, reply: Reply) -> torch.Tensor | SparseMatrix:
+def _operand(read: Read, reply: Reply) -> torch.Tensor | SparseMatrix | StoredRows:
+    if isinstance(reply, StoredRows):
+        return reply
     # A reply may be in half precision and, from another process, read-only, which torch refuses.
     if isinstance(reply, Ragged):
         assert isinstance(read, Attributes)
@@ -175,4 +178,4 @@ def _operand(read: Read, reply: Reply) -> torch.Tensor | SparseMatrix:
 def _select(values: torch.Tensor, slots: Nodes) -> torch.Tensor:
     if len(slots) == len(values) and (slots[1:] > slots[:-1]).all():
         return values
-    return values.index_select(0, torch.from_numpy(slots.astype(np.int64)).to(values.device))
+    return SparseMatrix.picking(slots, len(values)) @ values

@@ -1,7 +1,7 @@
 """Products with a sparse matrix: means over neighbours, and linear maps of sparse features."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,14 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from distgraph.arrays import Floats, Nodes, Offsets
-from distgraph.jit import kernel
+from distgraph.jit import float_kernel, prefetch_row
+from distgraph.lanes import PANEL, load_panel, store_panel
+from distgraph.nn.tensors import for_kernels, rows_of
 from distgraph.sampling.ragged import spread
+from distgraph.threads import in_parts
+
+ENTRIES_AHEAD = 12
+ENTRIES_PER_THREAD = 50_000
 
 
 class SparseMatrix:
@@ -20,7 +26,7 @@ class SparseMatrix:
         self, offsets: Offsets, columns: Nodes, width: int, weights: Floats | None = None
     ) -> None:
         self.offsets, self.columns, self.width = offsets, columns, width
-        self.is_weighted = weights is not None
+        self.is_weighted, self.has_blocks = weights is not None, False
         if weights is not None:
             self.weights = weights
 
@@ -37,18 +43,26 @@ class SparseMatrix:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.offsets))
 
-    @cached_property
-    def transposed(self) -> "SparseMatrix":
-        # With the transpose at hand, the backward pass gathers too: parallel and deterministic.
-        offsets, rows, weights = _transpose(self.offsets, self.columns, self.weights, self.width)
-        return SparseMatrix(offsets, rows, len(self), weights)
+    @classmethod
+    def picking(cls, slots: Nodes, width: int) -> "SparseMatrix":
+        """Row i is row `slots[i]` of what it multiplies."""
+        return cls(np.arange(len(slots) + 1), slots, width, np.ones(len(slots), np.float32))
+
+    def of_block(self, block: int, blocks: int) -> "SparseMatrix":
+        """Multiplies `dense[:, block]`, given all of `dense`. A slice would cost a gradient of the
+        whole one's size for each block."""
+        columns = self.columns * np.int32(blocks) + np.int32(block)
+        matrix = SparseMatrix(self.offsets, columns, self.width * blocks, self.weights)
+        matrix.has_blocks = True
+        return matrix
 
     def __matmul__(self, dense: torch.Tensor) -> torch.Tensor:
-        return _Product.apply(dense, self)
+        if dense.requires_grad and for_kernels(dense):
+            return _Product.apply(dense, self, getattr(dense.grad_fn, "sparse_sums", None))
+        return self._multiply(dense)
 
     def _multiply(self, dense: torch.Tensor) -> torch.Tensor:
-        if not len(self.columns):
-            return dense.new_zeros((len(self), *dense.shape[1:]))
+        dense = self._rows(dense)
         # embedding_bag would widen every column to the type of the offsets.
         offsets = self.offsets.astype(np.int32) if len(self.columns) < 2**31 else self.offsets
         columns, bounds, weights = (
@@ -57,13 +71,22 @@ class SparseMatrix:
         )
         product = embedding_bag(
             columns,
-            dense.detach().reshape(len(dense), -1).contiguous(),
+            dense.reshape(len(dense), dense.shape[1:].numel()).contiguous(),
             bounds,
             mode="sum",
             per_sample_weights=weights.to(dense.dtype),
             include_last_offset=True,
         )
         return product.view(len(self), *dense.shape[1:])
+
+    def _rows(self, dense: torch.Tensor) -> torch.Tensor:
+        return dense.flatten(0, 1) if self.has_blocks else dense
+
+
+def shared(dense: torch.Tensor) -> torch.Tensor:
+    """The same values. Their products with sparse matrices then add up their gradients in one
+    array, where autograd would make one as large as `dense` for each."""
+    return _Shared.apply(dense) if dense.requires_grad and for_kernels(dense) else dense
 
 
 def side_by_side(parts: Sequence[tuple[SparseMatrix, int]], width: int) -> SparseMatrix:
@@ -76,31 +99,63 @@ def side_by_side(parts: Sequence[tuple[SparseMatrix, int]], width: int) -> Spars
     return SparseMatrix(offsets, columns, width)
 
 
+class _Shared(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: torch.Tensor) -> torch.Tensor:
+        ctx.sparse_sums = []  # the products put the sum here, and give autograd nothing
+        ctx.set_materialize_grads(False)
+        return dense.detach()
+
+    @staticmethod
+    def backward(ctx: Any, other: torch.Tensor | None) -> torch.Tensor | None:
+        if not ctx.sparse_sums:
+            return other
+        return ctx.sparse_sums.pop() if other is None else ctx.sparse_sums.pop().add_(other)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, dense: torch.Tensor, matrix: SparseMatrix) -> torch.Tensor:
-        ctx.matrix = matrix
-        return matrix._multiply(dense)
+    def forward(
+        ctx: Any, dense: torch.Tensor, matrix: SparseMatrix, total: list[torch.Tensor] | None
+    ) -> torch.Tensor:
+        ctx.matrix, ctx.shape, ctx.sums = matrix, dense.shape, total
+        return matrix._multiply(dense.detach()).detach()  # not a view, so it may be changed
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return ctx.matrix.transposed._multiply(gradient), None
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, None, None]:
+        sums, matrix = [] if ctx.sums is None else ctx.sums, ctx.matrix
+        if not sums:
+            sums.append(gradient.new_zeros(ctx.shape))
+        entries = matrix.offsets, matrix.columns, matrix.weights
+        rows = rows_of(matrix._rows(sums[0]))
+        work = partial(_spread, *entries, rows_of(gradient), rows)
+        parts = max(1, len(matrix.columns) // ENTRIES_PER_THREAD)
+        in_parts(work, len(rows), max(1, len(rows) // parts))
+        return sums[0] if ctx.sums is None else None, None, None
 
 
-@kernel
-def _transpose(
-    offsets: Offsets, columns: Nodes, weights: Floats, width: int
-) -> tuple[Offsets, Nodes, Floats]:
-    bounds = np.zeros(width + 2, np.int64)
-    for entry in range(len(columns)):
-        bounds[np.uint64(columns[entry] + 2)] += 1
-    for column in range(width):
-        bounds[column + 2] += bounds[column + 1]
-    rows, moved = np.empty(len(columns), np.int32), np.empty(len(columns), np.float32)
-    for row in range(len(offsets) - 1):
-        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            cursor = np.uint64(columns[entry] + 1)
-            out = np.uint64(bounds[cursor])
-            bounds[cursor] += 1
-            rows[out], moved[out] = row, weights[entry]
-    return bounds[:-1], rows, moved
+@float_kernel
+def _spread(
+    offsets: Offsets,
+    columns: Nodes,
+    weights: Floats,
+    flow: Floats,
+    sums: Floats,
+    low: int,
+    high: int,
+) -> None:
+    """Add the transposed product to rows low..high. Each row's order is the same on any threads."""
+    width, last = flow.shape[1], len(columns) - 1
+    whole = width - width % PANEL
+    for row in range(len(flow)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            ahead = columns[np.uint64(min(entry + ENTRIES_AHEAD, last))]
+            if low <= ahead < high:
+                prefetch_row(sums, ahead)
+            column, weight = np.int64(columns[np.uint64(entry)]), weights[np.uint64(entry)]
+            if low <= column < high:
+                for place in range(0, whole, PANEL):
+                    at, part = column * width + place, load_panel(flow, row * width + place)
+                    store_panel(sums, at, load_panel(sums, at) + part * weight)
+                for place in range(np.uint64(whole), np.uint64(width)):
+                    sums[np.uint64(column), place] += weight * flow[row, place]

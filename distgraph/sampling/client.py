@@ -42,6 +42,11 @@ class ShardClient:
         """Takes a shard's number, the nodes that it was asked about, and the seconds waited."""
         self._order = np.array(order or range(len(self.shards)), np.uint16)
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether the graph is one shard, which this process maps."""
+        return [type(shard) for shard in self.shards] == [LocalShard]
+
     def viewing(self, **changes: Any) -> "ShardClient":
         """The same shards, with other values for fields of the view."""
         other = self.hiding(Hidden())

@@ -23,8 +23,7 @@ def compact(nodes: Nodes, universe: int) -> tuple[Nodes, Nodes]:
     if universe >= SPARSEST * len(nodes):
         distinct, inverse = np.unique(nodes, return_inverse=True)
         return distinct, inverse.astype(np.int32)
-    bitmaps: list[Array] = []
-    in_parts(lambda a, b: bitmaps.append(_mark(nodes[a:b], universe)), len(nodes), NODES_PER_THREAD)
+    bitmaps = in_parts(lambda a, b: _mark(nodes[a:b], universe), len(nodes), NODES_PER_THREAD)
     bitmap = bitmaps.pop()
     for other in bitmaps:
         bitmap |= other

@@ -8,12 +8,13 @@ import numpy as np
 
 from distgraph.arrays import Array, Floats, Nodes, Offsets
 from distgraph.jit import kernel, prefetch_row
+from distgraph.lanes import PANEL, load_panel, panel_of, rounded_product, store_panel
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.shard import LocalShard, Part
 from distgraph.store import layout
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
-ROWS_AHEAD = 6
+ROWS_AHEAD = 16
 
 
 class Means(NamedTuple):
@@ -45,6 +46,32 @@ class Features(FeatureQuery):
 
 
 @dataclass(frozen=True)
+class StoredRows:
+    """Dense features that are still where the store has them, for a kernel to read as it goes."""
+
+    matrix: Floats
+    rows: Nodes
+    shift: Floats
+    scale: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self) -> Floats:
+        return _means(self.matrix, self.rows, np.arange(len(self) + 1), self.shift, self.scale)
+
+
+@dataclass(frozen=True)
+class FeaturesInPlace(FeatureQuery):
+    """Only for the one shard of a graph, in this process."""
+
+    def answer(self, shard: LocalShard, part: Part) -> StoredRows:
+        stored = shard.features(self.node_type)
+        assert not isinstance(stored, Ragged)
+        return StoredRows(stored, part.rows, *self._scaling(shard))
+
+
+@dataclass(frozen=True)
 class FeatureMeans(FeatureQuery):
     """The mean of the dense features in each group. A node's group is its ascending `extra`.
 
@@ -65,10 +92,10 @@ class FeatureMeans(FeatureQuery):
         sizes = np.zeros(self.groups, np.int32)
         for reply in replies:
             sizes[reply.groups] += reply.sizes
-        merged = np.zeros((self.groups, replies[0].means.shape[1]), np.float32)
+        merged = np.empty((self.groups, replies[0].means.shape[1]), np.float32)
+        merged[sizes == 0], seen = 0, np.zeros(self.groups, np.bool_)
         for groups, counts, means in replies:
-            shares = (counts / sizes[groups]).astype(np.float32)
-            _add_shares(merged, groups, shares, means.astype(np.float32, copy=False))
+            _add_shares(merged, sizes, seen, groups, counts, means.astype(np.float32, copy=False))
         return merged
 
 
@@ -89,7 +116,7 @@ def scaled_rows(
     stored: Ragged | Array, rows: Nodes, shift: Floats, scale: Floats
 ) -> Ragged | Floats:
     if not isinstance(stored, Ragged):
-        return _means(stored, rows, np.arange(len(rows) + 1), shift, scale)
+        return StoredRows(stored, rows, shift, scale).read()
     offsets, (columns, values) = stored.take(rows)
     if shift.any():
         values = values - shift[columns]
@@ -101,7 +128,7 @@ def means_of(
 ) -> Means:
     """Of the matrix's `part.rows`, by their groups. Scaled rows give the same bits as stored."""
     groups, width = np.asarray(part.extra), matrix.shape[1]
-    offsets = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
+    offsets = _runs(groups)
     if shift is None or scale is None:
         shift, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
     means = _sent(_means(matrix, part.rows, offsets, shift, scale), part)
@@ -126,23 +153,54 @@ def _means(matrix: Floats, rows: Nodes, offsets: Offsets, shift: Floats, scale: 
 def _average(
     matrix: Floats, rows: Nodes, offsets: Offsets, shift: Floats, scale: Floats, means: Floats
 ) -> None:
+    """Terms are rounded before they are added, so that rows scaled earlier give the same bits."""
     width = len(scale)
+    whole = width - width % PANEL
     for group in range(len(means)):
-        for column in range(width):
-            means[group, column] = 0
-        for entry in range(offsets[group], offsets[group + 1]):
-            prefetch_row(matrix, rows[min(entry + ROWS_AHEAD, len(rows) - 1)])
-            row = np.uint64(rows[entry])
-            for column in range(width):
-                means[group, column] += (matrix[row, column] - shift[column]) * scale[column]
-        share = np.float32(1 / (offsets[group + 1] - offsets[group]))
-        for column in range(width):
-            means[group, column] *= share
+        first, last = offsets[group], offsets[group + 1]
+        share = np.float32(1 / (last - first))
+        for column in range(0, whole, PANEL):
+            total, centre, factor = (
+                panel_of(0),
+                load_panel(shift, column),
+                load_panel(scale, column),
+            )
+            for entry in range(first, last):
+                if not column:
+                    prefetch_row(matrix, rows[min(entry + ROWS_AHEAD, len(rows) - 1)])
+                values = load_panel(matrix, rows[entry] * width + column)
+                total = total + rounded_product(values - centre, factor)
+            store_panel(means, group * width + column, total * share)
+        if whole < width:
+            rest = means[group, whole:]
+            rest[:] = 0
+            for entry in range(first, last):
+                if not whole:
+                    prefetch_row(matrix, rows[min(entry + ROWS_AHEAD, len(rows) - 1)])
+                row = np.uint64(rows[entry])
+                for column in range(np.uint64(whole), np.uint64(width)):
+                    means[group, column] += (matrix[row, column] - shift[column]) * scale[column]
+            rest *= share
 
 
 @kernel
-def _add_shares(merged: Floats, groups: Nodes, shares: Floats, means: Floats) -> None:
+def _runs(groups: Nodes) -> Offsets:
+    """Where each run of one group starts, and the end."""
+    offsets, count = np.zeros(len(groups) + 1, np.int64), 0
+    for i in range(1, len(groups) + 1):
+        offsets[count + 1] = i
+        count += i == len(groups) or groups[i] != groups[i - 1]
+    return offsets[: count + 1]
+
+
+@kernel
+def _add_shares(
+    merged: Floats, sizes: Nodes, seen: Array, groups: Nodes, counts: Nodes, means: Floats
+) -> None:
+    """A group's first share replaces what its row held."""
     for i in range(len(groups)):
         group = np.uint64(groups[i])
+        share, again, seen[group] = np.float32(counts[i] / sizes[group]), seen[group], True
         for column in range(merged.shape[1]):
-            merged[group, column] += shares[i] * means[i, column]
+            earlier = merged[group, column] if again else np.float32(0)
+            merged[group, column] = earlier + share * means[i, column]

@@ -9,7 +9,7 @@ import numpy as np
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact_together
-from distgraph.sampling.features import FeatureMeans, Features
+from distgraph.sampling.features import FeatureMeans, Features, FeaturesInPlace
 from distgraph.sampling.instances import sample_instances
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.neighbours import ALL
@@ -145,7 +145,10 @@ class _Planner:
         """A request or, for a read that takes several rounds of its own, the reply."""
         client, nodes = self._client, self.plan.nodes[stage]
         if isinstance(read, Attributes):
-            return Request(Features(stage.node_type), nodes)
+            in_place = (
+                read.mapped and not read.sparse and client.is_at_hand and not client.view.half
+            )
+            return Request((FeaturesInPlace if in_place else Features)(stage.node_type), nodes)
         if not isinstance(read, Along | AttributeMean | Instances | Degree):
             return None
         key = derive_key(self._key, stage.name, *read.path)

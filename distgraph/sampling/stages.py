@@ -29,6 +29,8 @@ class Attributes:
 
     width: int
     sparse: bool = False
+    mapped: bool = False
+    """Whether only an `InputMap` reads them, which can do so without a copy."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 
 from distgraph.models.mv_hetgnn.anchored import Anchored
+from distgraph.nn.affine import Term, affine
 from distgraph.nn.attention import GraphAttention
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.sampling.stages import Along, Own, Stage
@@ -73,10 +75,13 @@ class EgoEncoder(nn.Module):
         if self.attention:
             sent = below.values @ weight if shift is None else shift.addmm(below.values, weight)
             message = self.attention[2 * relation + reverse](context, x, below.holding(sent)).relu()
-        elif shift is None:
-            message = below.mean_of_linear(weight).relu()
         else:
-            message = torch.addcmul(below.mean_of_linear(weight), below.any(), shift).relu_()
+            terms, bias = [Term(below.mean(), weight)], weight.new_zeros(len(weight))
+            if shift is not None and np.diff(below.links.offsets).all():
+                bias = shift
+            elif shift is not None:
+                terms.append(Term(below.any(), shift[None]))
+            message = affine(terms, bias, relu=True)
         return context.dropout(x + message, self.dropout)
 
 

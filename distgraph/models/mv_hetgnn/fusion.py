@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn.functional import elu, smooth_l1_loss
 
 from distgraph.models.mv_hetgnn.anchored import Anchored
+from distgraph.nn.affine import product
 from distgraph.nn.context import Context
 
 SMOOTHING = 0.03
@@ -59,8 +60,8 @@ class Fusion(SumOfViews):
     def error(self, _context: Context, *tops: torch.Tensor) -> torch.Tensor:
         """[n, 1]: half the mean squared error of the views, plus that of the codes."""
         views, codes, joined, fused = self._encode(tops)
-        view_error = ((codes @ self.view_decoders).relu() - views).square().mean((0, 2))
-        code_error = (fused @ self.decoder[0] - joined).square().mean(1)
+        view_error = (product(codes, self.view_decoders).relu() - views).square().mean((0, 2))
+        code_error = (product(fused, self.decoder[0]) - joined).square().mean(1)
         return ((view_error + code_error) / 2)[:, None]
 
     def overlap(self) -> torch.Tensor:
@@ -69,9 +70,9 @@ class Fusion(SumOfViews):
 
     def _encode(self, tops: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         views = self.views(*tops)
-        codes = elu(views @ self.view_encoders())
+        codes = elu(product(views, self.view_encoders()))
         joined = codes.transpose(0, 1).flatten(1)
-        return views, codes, joined, joined @ self.encoder()[0]
+        return views, codes, joined, product(joined, self.encoder()[0])
 
 
 def orthogonal(count: int, rows: int, columns: int) -> torch.Tensor:

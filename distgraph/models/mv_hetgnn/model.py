@@ -63,11 +63,11 @@ class MvHetGnn(Model):
         @cache
         def after(layers: int, node_type: str) -> Stage:
             if not layers:
-                reads = input_reads(settings, needs, node_type)
+                reads = input_reads(settings, needs, node_type, mapped=True)
                 linear = InputMap(reads, width, settings.dropout and input_rate, INPUT_GAIN)
                 self.inputs.append(linear)
                 name = f"input/{node_type}"
-                return Stage(name, node_type, reads, lambda *given: linear(*given).relu_())
+                return Stage(name, node_type, reads, partial(linear, relu=True))
             paths, encoder = views.of(node_type), encoders[layers - 1]
             tops = tuple(encoder.stages(f"level{layers}", paths, partial(after, layers - 1)))
             name, last = f"{layers}/{node_type}", layers == settings.layers
