@@ -6,8 +6,8 @@ import msgspec
 
 from distgraph.config import Config, dump_config
 from distgraph.errors import WithheldError
-from distgraph.files import Place
-from distgraph.output import MANIFEST, Output
+from distgraph.files import CONFIG, MANIFEST, METRICS, Place
+from distgraph.output import Output
 from distgraph.publishing.gate import objection
 from distgraph.publishing.manifest import Manifest, libraries, new_version
 from distgraph.publishing.versions import release, results_at
@@ -16,8 +16,6 @@ from distgraph.reporting.report.pages import draw_if_possible, write_run_report
 from distgraph.store.reader import Store
 from distgraph.store.transfer import pinned
 from distgraph.tasks.base import Task
-
-METRICS = "metrics.json"
 
 
 def publish(
@@ -30,7 +28,7 @@ def publish(
     observe: Observer,
 ) -> None:
     staging, settings = output.staging, config.publish
-    (staging / "config.yaml").write(dump_config(config).encode())
+    (staging / CONFIG).write(dump_config(config).encode())
     (staging / METRICS).write(_json(metrics))
     if config.monitoring.report:
         draw_if_possible(write_run_report, staging, observe)

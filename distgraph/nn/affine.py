@@ -11,7 +11,7 @@ from distgraph.arrays import Floats
 from distgraph.lanes import PANEL
 from distgraph.nn import affine_kernels as kernels
 from distgraph.nn.dropout import NO_DROPOUT, Drop, Dropout
-from distgraph.nn.tensors import array_of, for_kernels, rows_of
+from distgraph.nn.handover import array_of, for_kernels, rows_of
 from distgraph.sampling.features import StoredRows
 from distgraph.store.buffers import read_only
 from distgraph.threads import in_parts

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from distgraph.arrays import Array, Floats, Nodes, Offsets
 from distgraph.jit import Kernel, float_kernel, kernel
 from distgraph.lanes import PANEL, everywhere, load_panel, store_panel
-from distgraph.nn.tensors import for_kernels, rows_of
+from distgraph.nn.handover import for_kernels, rows_of
 from distgraph.sampling.keys import draw
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 

@@ -11,7 +11,7 @@ from torch.nn.functional import elu
 from distgraph.nn import relational_kernels as kernels
 from distgraph.nn.affine import ROWS_PER_THREAD, worth_kernels
 from distgraph.nn.dropout import Drop, Dropout
-from distgraph.nn.tensors import array_of
+from distgraph.nn.handover import kernel_arrays
 from distgraph.threads import in_parts
 
 
@@ -35,7 +35,7 @@ def mix(weights: torch.Tensor, vectors: torch.Tensor, then: Dropout) -> torch.Te
 class _Activate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, epsilon: float, *given: torch.Tensor) -> Any:
-        scale, shift, keys, *totals = map(array_of, given)
+        scale, shift, keys, *totals = kernel_arrays(*given)
         count, size = len(totals), len(totals[0])
         vectors = given[0].new_empty((size, count, len(scale)))
         asked, moments = (given[0].new_empty((count, n, size)) for n in (keys.shape[1], 2))
@@ -48,8 +48,8 @@ class _Activate(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, to_vectors: torch.Tensor, to_asked: torch.Tensor) -> Any:
-        vectors, moments, scale, _, keys, *totals = map(array_of, ctx.saved_tensors)
-        flow, asked = array_of(to_vectors), array_of(to_asked)
+        vectors, moments, scale, _, keys, *totals = kernel_arrays(*ctx.saved_tensors)
+        flow, asked = kernel_arrays(to_vectors, to_asked)
         to_totals, sums = [to_vectors.new_empty(total.shape) for total in totals], []
         for r, total in enumerate(totals):
             given = total, moments[r], scale, keys[r], vectors, r, flow, asked[r]
@@ -64,7 +64,7 @@ class _Mix(torch.autograd.Function):
     def forward(ctx: Any, weights: torch.Tensor, vectors: torch.Tensor, then: Drop) -> torch.Tensor:
         ctx.then, out = then, vectors.new_empty(vectors.shape)
         ctx.save_for_backward(weights, vectors)
-        work = partial(kernels.mix, array_of(weights), array_of(vectors), then, out.numpy())
+        work = partial(kernels.mix, *kernel_arrays(weights, vectors), then, out.numpy())
         in_parts(work, len(out), ROWS_PER_THREAD)
         return out
 
@@ -72,6 +72,6 @@ class _Mix(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         given = ctx.saved_tensors
         results = [tensor.new_empty(tensor.shape) for tensor in given]
-        work = partial(kernels.mix_back, *map(array_of, (*given, gradient, *results)), ctx.then)
+        work = partial(kernels.mix_back, *kernel_arrays(*given, gradient, *results), ctx.then)
         in_parts(work, len(gradient), ROWS_PER_THREAD)
         return *results, None

@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.jit import float_kernel, prefetch_row
 from distgraph.lanes import PANEL, load_panel, store_panel
-from distgraph.nn.tensors import for_kernels, rows_of
+from distgraph.nn.handover import for_kernels, rows_of
 from distgraph.sampling.ragged import spread
 from distgraph.threads import in_parts
 

@@ -14,7 +14,7 @@ import torch
 
 from distgraph.arrays import Array
 from distgraph.errors import InputError
-from distgraph.files import Place
+from distgraph.files import MANIFEST, Place
 from distgraph.nn.group import Group
 from distgraph.output import Output
 from distgraph.reporting.events import Noted, Observer, ignore
@@ -22,7 +22,6 @@ from distgraph.store.transfer import storage_errors
 from distgraph.training.state import Position, State
 
 FORMAT = 1
-MANIFEST = "manifest.json"
 DENSE = "dense.safetensors"
 PART_BYTES = 1 << 25
 KEPT = 2
