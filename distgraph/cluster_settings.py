@@ -15,6 +15,8 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     workers: Processes = 1
     min_workers: Processes | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    on_device: list[Literal["features", "tables", "graph"]] = msgspec.field(default_factory=list)
+    device_memory: str | None = None
     address: str | None = None
     local_reads: bool = True
     cache: str | Literal[0] = "256MiB"
@@ -27,7 +29,7 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     max_restarts: Annotated[int, msgspec.Meta(ge=0)] = 3
 
     def __post_init__(self) -> None:
-        _ = self.cache_bytes, self.memory_bytes(1)  # refuses bad sizes now
+        _ = self.cache_bytes, self.memory_bytes(1), self.device_bytes(0)  # refuses bad sizes now
         refuse_password(self.address or "")
         if self.fewest_workers > self.workers:
             raise InputError(
@@ -42,6 +44,11 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     @property
     def cache_bytes(self) -> int:
         return 0 if self.cache in (0, "0") else memory_budget(str(self.cache), key="cluster.cache")
+
+    def device_bytes(self, free: int) -> int:
+        """For what stays on a device. By default, half of what is free is left to the batches."""
+        given = self.device_memory
+        return memory_budget(given, key="cluster.device_memory") if given else free // 2
 
     def memory_bytes(self, sharing: int) -> int:
         """For a process's arrays that grow with the graph, if `sharing` are on its machine."""

@@ -53,9 +53,14 @@ count_ones: Kernel = intrinsic(_count_ones)
 
 
 @kernel
-def prefetch_row(matrix: Any, row: int) -> None:
-    """Start loading a row of a contiguous float32 matrix."""
+def prefetch_from(matrix: Any, start: int) -> None:
+    """Start loading a row of a contiguous float32 matrix, given its flat position."""
     width = matrix.shape[1]
     for column in range(0, width, 16):  # one cache line
-        prefetch(matrix, row * width + column)
-    prefetch(matrix, row * width + width - 1)  # a row that starts within a line ends in one more
+        prefetch(matrix, start + column)
+    prefetch(matrix, start + width - 1)  # a row that starts within a line ends in one more
+
+
+@kernel
+def prefetch_row(matrix: Any, row: int) -> None:
+    prefetch_from(matrix, row * matrix.shape[1])

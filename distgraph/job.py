@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import psutil
 import torch
 
 from distgraph.allocator import keep_freed_memory, peak_memory, resident_memory
 from distgraph.assembly import assemble
 from distgraph.config import Config
+from distgraph.device.residence import resident
 from distgraph.inference.attention import AttentionWatcher
 from distgraph.inference.derived import derive, derived_reads
 from distgraph.inference.evidence import keep_evidence
@@ -86,16 +88,16 @@ def work(
     client.on_reply = monitor.record_request
     schedule = Schedule.of(job.config.train)
     model, task = assemble(job.config, client, group)
-    runner = Runner(
-        [*model.training_stages(), *task.stages], job.store, group, device, schedule.seed
-    )
+    stages, bf16 = [*model.training_stages(), *task.stages], schedule.precision == "bf16"
+    runner = Runner(stages, job.store, group, device, schedule.seed, bf16=bf16)
     for note in task.notes:
         observe(Noted(note))
     for read in derived_reads(model.training_stages()):
         observe(Began(f"Computing {read.kind} inputs"))
         with monitor.timing("derive"):
             runner.derived[read] = derive(read, task.client, runner, schedule.seed)
-    progress = _train(job, Learner(model, task, runner, schedule, monitor), controls)
+    ramp_steps = RAMP_STEPS if job.warm_start else 1
+    progress = _train(job, Learner(model, task, runner, schedule, monitor, ramp_steps), controls)
     observe(Began("Embedding all nodes"))
     with monitor.timing("infer"):
         runner.watcher = watcher = AttentionWatcher(job.store)
@@ -128,6 +130,11 @@ def work(
     return metrics
 
 
+def _free_memory(device: torch.device) -> int:
+    on_gpu = device.type == "cuda"
+    return torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+
+
 def _resources(group: Group, device: torch.device) -> Readings:
     traffic = group.traffic.totals()
     kinds = ("feature", "structure", "table", "cache_fill")
@@ -142,22 +149,23 @@ def _resources(group: Group, device: torch.device) -> Readings:
 
 def _train(job: Job, learner: Learner, controls: Controls) -> Metrics:
     state, observe, monitor = State(learner), controls.observe, controls.monitor
-    if job.warm_start:
-        learner.ramp_steps = RAMP_STEPS
+    model, task, runner = learner.objective.model, learner.task, learner.objective.runner
     checkpoints.resume(state, job.output, observe)
     resumed = state.position.step
     if resumed:
         observe(Noted(f"Resuming from step {resumed}."))
     elif job.warm_start:
-        parts = learner.objective.model, learner.task, learner.objective.runner
-        observe(Noted(job.warm_start.apply(*parts, job.store)))
-    if not learner.task.valid_size:
+        observe(Noted(job.warm_start.apply(model, task, runner, job.store)))
+    if not task.valid_size:
         observe(Noted("There is no validation data, so the last epoch's model is kept."))
     observe(Began("Training"))
-    batches = Batches(learner.objective.model, learner.task, learner.schedule)
+    batches = Batches(model, task, learner.schedule, runner.device)
     checkpointer = Checkpointer(state, job.output, job.identity, monitor, observe)
     monitor.state = "training"
-    with job.output.watched() as check_ownership:
+    cluster = job.config.cluster
+    room = cluster.device_bytes(_free_memory(runner.device))
+    kept = resident(cluster.on_device, room, task.client, runner, model.training_stages())
+    with kept, job.output.watched() as check_ownership:
         limits = Limits(controls.pause, job.deadline, check_ownership)
         stopped = Loop(learner, batches, state, checkpointer, limits, observe).run()
     monitor.state = "finishing"

@@ -171,7 +171,7 @@ def _run_under_torchrun(config: Config, driver: Driver) -> Metrics:
     if not torch.distributed.is_initialized():
         torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(torch.distributed.destroy_process_group)
-    group = Group.join()
+    group = Group.join(share_memory=config.cluster.local_reads)
     own = driver.adopt(prepare(config, driver.observe)) if group.rank == 0 else None
     job = group.gather(own)[0]
     assert job is not None

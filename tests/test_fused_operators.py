@@ -64,7 +64,7 @@ def test_affine_maps_of_stored_learned_and_unmapped_rows(rows, width, depth, rel
     torch.manual_seed(rows)
     matrix, shift, scale = torch.randn(40, depth), torch.randn(depth), torch.randn(depth)
     picked = torch.randint(40, (rows,), dtype=torch.int32)
-    stored = StoredRows(*(t.numpy() for t in (matrix, picked, shift, scale)))
+    stored = StoredRows.of(*(t.numpy() for t in (matrix, picked, shift, scale)))
     learned, plain, bias = leaf(rows, 128), leaf(rows, width), leaf(width)
     first, second = leaf(depth, width), leaf(128, width)
     drops, then = [dropout(rows, key, rate) for key in (1, -2, 3)], dropout(rows, 4, after)

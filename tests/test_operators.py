@@ -14,7 +14,8 @@ from distgraph.nn.entries import entry_dots, entry_softmax, entry_sums
 from distgraph.nn.group import Group
 from distgraph.nn.rows import Exchange
 from distgraph.nn.sparse import SparseMatrix
-from distgraph.nn.table import Table
+from distgraph.nn.table import Pace, Table
+from distgraph.sampling.stages import Learned
 from distgraph.tasks.classes.metrics import f1_scores
 
 
@@ -108,13 +109,13 @@ def test_dot_product_attention_over_entries_equals_torch(lists):
 
 
 def test_a_table_takes_torchs_adam_steps_on_the_touched_rows_only():
-    table, touched = Table(6, 4, 0.5, 1, Group()), np.int32([1, 4])
+    table, touched = Table("n", 6, Learned(4, 0.5), 1, Group()), np.int32([1, 4])
     before = table.weights.copy()
     rows = torch.tensor(before[touched], requires_grad=True)
     adam = torch.optim.Adam([rows], lr=0.1, weight_decay=0.05)
     for step in range(1, 6):
         rows.grad = torch.randn(2, 4)
-        table.update(Exchange(touched, Group()), rows.grad.numpy(), step, 0.1, 0.05)
+        table.update(Exchange(touched, Group()), rows.grad, Pace(step, 0.1, 0.05))
         adam.step()
     before[touched] = rows.detach().numpy()
     np.testing.assert_allclose(table.weights, before, atol=1e-5)

@@ -9,6 +9,10 @@ from test_multi_task import MIXED, several
 from workers import train_on_workers
 
 SMALL = ["train.batch_size=4", "train.fanout=2", "train.epochs=4", "model.layers=2"]
+ROUTES = {
+    "sockets": ["cluster.local_reads=false"],
+    "devices": ["cluster.on_device=[features, tables, graph]", "cluster.shards=2"],
+}
 LINK_RUNS = {
     "walks": ("rahmen", "skip-gram", {}, {"inputs": ["ids", "structural", "motifs"]}),
     "biased walks": (
@@ -54,6 +58,8 @@ def folder(tmp_path_factory):
     runs = [(config, [*SMALL, "cluster.shards=2"]) for config in configs.values()]
     runs += [(link_run(folder / name, name), ["cluster.shards=2"]) for name in LINK_RUNS]
     runs.append((mixed_run(folder / "mixed"), ["cluster.shards=3"]))
+    for name, keys in ROUTES.items():
+        runs.append((configs["r-graphsage"], [*SMALL, *keys, f"output={folder}/{name}"]))
     train_on_workers(2, [*runs, (configs["mv-hetgnn"], resized), (config_for(folder / "w"), whole)])
     return folder
 
@@ -77,6 +83,16 @@ def test_uneven_and_empty_shares_lose_no_seed(folder, tmp_path, model):
     metrics = assert_matches(folder / model / "out", config, *SMALL)
     assert [epoch["examples"] for epoch in metrics["history"]] == [9] * 4
     assert metrics["cluster"] == {"shards": 2, "workers": 2}
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_rows_also_travel_through_sockets_and_between_devices(folder, tmp_path, name):
+    metrics = assert_matches(
+        folder / name, config_for(tmp_path, nine_seeds(), "r-graphsage"), *SMALL
+    )
+    shared = metrics_in(folder / "r-graphsage/out")
+    assert metrics["history"][0]["traffic"]["table_bytes"] > 0
+    assert losses(metrics) == pytest.approx(losses(shared), abs=1e-5)
 
 
 def test_four_workers_save_and_two_resume(folder, tmp_path):

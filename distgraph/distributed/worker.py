@@ -28,7 +28,8 @@ MOST_THREADS = 16
 def run_worker(job: Job, actors: Sequence[RemoteShard], board: Any) -> Metrics | None:
     """None if the driver has paused the run."""
     with _reporting(board, ray.train.get_context().get_world_rank()) as controls:
-        group, settings, here = Group.join(), job.config.cluster, this_node()
+        settings, here = job.config.cluster, this_node()
+        group = Group.join(share_memory=settings.local_reads)
         worker_nodes, shard_nodes = group.gather(here), ask_each(actors, "node")
         [cpus] = (node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == here)
         set_threads(max(1, min(MOST_THREADS, int(cpus) // worker_nodes.count(here))))

@@ -27,7 +27,7 @@ NamedRows = tuple[str, str, NodeRows]
 
 def learned_rows(runner: Runner, store: Store) -> Iterator[NamedRows]:
     for name, table in runner.tables.items():
-        kind = runner.table_types[name]
+        kind = table.node_type
         yield name, kind, NodeRows(store.node_info(kind).count, table.weights, runner.group)
 
 

@@ -13,6 +13,7 @@ from distgraph.models.base import Needs, Width
 from distgraph.models.inputs import input_reads, narrow_inputs
 from distgraph.models.mne import MultiplexModel, MultiplexSettings
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.handover import put
 from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Step
@@ -77,7 +78,7 @@ class Gatne(MultiplexModel):
         slices = cache(lambda values: values.unbind(1))
         for step, near in zip(steps, around, strict=True):
             number = self.relations.index(step.relation)
-            degree = torch.from_numpy(np.diff(near.links.offsets)).to(own)
+            degree = put(np.diff(near.links.offsets), own.device).to(own)
             mean = near.links @ slices(near.values)[number]
             sums[number] = torch.addcmul(sums[number], degree[:, None], mean)
             degrees[:, number] += degree

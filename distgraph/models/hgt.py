@@ -94,7 +94,7 @@ class HgtLayer(nn.Module):
     def forward(self, context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
         total = self._gather(context, own, around) if around else torch.zeros_like(own)
         update = context.dropout(self.output(gelu(total)), self.dropout)
-        return self.norm(torch.lerp(own, update, self.gate.sigmoid()))
+        return self.norm(torch.lerp(own, update.to(own), self.gate.sigmoid()))
 
     def _gather(
         self, context: Context, own: torch.Tensor, around: Sequence[Neighbourhood]

@@ -12,6 +12,7 @@ from torch.nn.functional import elu, leaky_relu
 from distgraph.nn.attention import SLOPE
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.entries import entry_softmax, entry_sums
+from distgraph.nn.handover import put
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.weights import glorot
 from distgraph.schema.graph import Metapath, Schema
@@ -69,7 +70,7 @@ class InstanceAttention(nn.Module):
         site: str = "",
     ) -> torch.Tensor:
         """[nodes, heads * width]; zero without instances. `links` are those of any step."""
-        owners = torch.from_numpy(links.owners.astype(np.int64)).to(own.device)
+        owners = put(links.owners.astype(np.int64), own.device)
         scores = torch.addmm((own @ self.own).index_select(0, owners), instances, self.their)
         weights = entry_softmax(leaky_relu(scores, SLOPE), links.owners, len(own))
         weights = context.entry_dropout(weights, links.offsets, self.dropout, f"instances/{site}")

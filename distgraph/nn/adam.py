@@ -1,6 +1,6 @@
 """Adam for the dense weights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch.optim.adam import adam
@@ -28,21 +28,34 @@ class Adam:
             [self.state[f"{name}.{part}"] for name in gradients]
             for part in ("mean", "square", "step")
         )
-        adam(
-            [self._parameters[name] for name in gradients],
-            list(gradients.values()),
-            means,
-            squares,
-            [],
-            steps,
-            fused=True,
-            amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            lr=rate,
-            weight_decay=decay,
-            eps=EPSILON,
-            maximize=False,
-        )
+        weights = [self._parameters[name] for name in gradients]
+        adam_update(weights, list(gradients.values()), means, squares, steps, rate, decay)
         for parameter in self._parameters.values():
             parameter.grad = None
+
+
+def adam_update(
+    weights: Sequence[torch.Tensor],
+    gradients: list[torch.Tensor],
+    means: list[torch.Tensor],
+    squares: list[torch.Tensor],
+    steps: list[torch.Tensor],
+    rate: float,
+    decay: float,
+) -> None:
+    adam(
+        list(weights),
+        gradients,
+        means,
+        squares,
+        [],
+        steps,
+        fused=True,
+        amsgrad=False,
+        beta1=BETAS[0],
+        beta2=BETAS[1],
+        lr=rate,
+        weight_decay=decay,
+        eps=EPSILON,
+        maximize=False,
+    )

@@ -11,7 +11,7 @@ from distgraph.arrays import Floats
 from distgraph.lanes import PANEL
 from distgraph.nn import affine_kernels as kernels
 from distgraph.nn.dropout import NO_DROPOUT, Drop, Dropout
-from distgraph.nn.handover import array_of, for_kernels, rows_of
+from distgraph.nn.handover import array_of, for_kernels, put, rows_of
 from distgraph.sampling.features import StoredRows
 from distgraph.store.buffers import read_only
 from distgraph.threads import in_parts
@@ -22,7 +22,7 @@ LARGEST_WEIGHT = 1 << 17
 """A larger matrix does not stay in the processor's cache."""
 ROWS_PER_THREAD = 2048
 NOTHING, NO_NUMBERS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
-NO_ROWS = np.empty(0, np.int32)
+NO_STARTS = np.empty(0, np.int64)
 
 
 class Term(NamedTuple):
@@ -43,7 +43,7 @@ def affine(
     total = bias
     for values, weight, dropout in terms:
         if isinstance(values, StoredRows):
-            values = torch.from_numpy(values.read()).to(bias)
+            values = put(values.read(), bias.device).to(bias)
         values = dropout(values)
         total = total + values if weight is None else torch.addmm(total, values, weight)
     return then(total.relu_() if relu else total)
@@ -77,11 +77,12 @@ def _suits_kernels(term: Term, bias: torch.Tensor) -> bool:
 
 
 def _source(values: torch.Tensor | StoredRows) -> kernels.Source:
+    """Read-only, as the store's arrays are, so that the kernels are compiled once."""
     if isinstance(values, StoredRows):
-        matrix, rows, shift, scale = values.matrix, values.rows, values.shift, values.scale
+        source = values.matrices[0], values.starts, values.shift, values.scale
     else:
-        matrix, rows, shift, scale = rows_of(values), NO_ROWS, NO_NUMBERS, NO_NUMBERS
-    return read_only(matrix), read_only(rows), read_only(shift), read_only(scale)
+        source = rows_of(values), NO_STARTS, NO_NUMBERS, NO_NUMBERS
+    return tuple(map(read_only, source))  # type: ignore[return-value]
 
 
 class _Affine(torch.autograd.Function):

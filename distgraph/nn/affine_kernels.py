@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from distgraph.arrays import Floats, Nodes
-from distgraph.jit import float_kernel, kernel, prefetch_row
+from distgraph.arrays import Array, Floats
+from distgraph.jit import float_kernel, kernel, prefetch_from, prefetch_row
 from distgraph.lanes import PANEL, if_greater, load_number, load_panel, panel_of, store_panel
 from distgraph.nn.dropout import Drop, keep, stream_of
 
@@ -17,8 +17,8 @@ BLOCK = 6
 """The rows of a result that are summed in registers."""
 TILE, ROWS_AHEAD = 8 * BLOCK, 3 * BLOCK
 SMALLEST = np.finfo(np.float32).tiny
-Source = tuple[Floats, Nodes, Floats, Floats]
-"""A matrix; then, unless it is read as it is, the rows to read with their shift and scale."""
+Source = tuple[Floats, Array, Floats, Floats]
+"""A matrix; then, unless it is read as it is, the `starts` of StoredRows, their shift and scale."""
 
 
 @kernel
@@ -130,27 +130,30 @@ def aligned_zeros(rows: int, width: int) -> Floats:
 
 @float_kernel
 def _read(source: Source, start: int, count: int, drop: Drop, tile: Floats) -> None:
-    (matrix, rows, shift, scale), depth, rate = source, tile.shape[1], drop[2]
+    (matrix, starts, shift, scale), depth, rate = source, tile.shape[1], drop[2]
     whole = depth - depth % PANEL
     for i in range(count):
-        row, stream = rows[start + i] if len(rows) else start + i, stream_of(drop, start + i)
+        row = start + i
+        at, stream = starts[row] if len(starts) else row * depth, stream_of(drop, row)
         for column in range(0, whole, PANEL):
-            part = load_panel(matrix, row * depth + column)
-            if len(rows):
+            part = load_panel(matrix, at + column)
+            if len(starts):
                 part = (part - load_panel(shift, column)) * load_panel(scale, column)
             store_panel(
                 tile, i * depth + column, keep(part, stream, column, rate) if rate else part
             )
         for column in range(np.uint64(whole), np.uint64(depth)):
-            value = matrix[np.uint64(row), column]
-            value = (value - shift[column]) * scale[column] if len(rows) else value
+            value = load_number(matrix, at + np.int64(column))
+            value = (value - shift[column]) * scale[column] if len(starts) else value
             tile[i, column] = keep(value, stream, column, rate) if rate else value
 
 
 @float_kernel
 def _prefetch(source: Source, row: int) -> None:
-    rows = source[1]
-    prefetch_row(source[0], rows[min(row, len(rows) - 1)] if len(rows) else row)
+    matrix, starts = source[:2]
+    prefetch_from(
+        matrix, starts[min(row, len(starts) - 1)] if len(starts) else row * matrix.shape[1]
+    )
 
 
 @float_kernel

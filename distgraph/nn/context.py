@@ -10,6 +10,7 @@ import torch
 from distgraph.arrays import Nodes, Offsets
 from distgraph.nn.affine import product
 from distgraph.nn.dropout import NO_DROPOUT, Dropout, ragged_mask, sparse_mask
+from distgraph.nn.handover import put
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.stages import Stage
@@ -33,7 +34,7 @@ class Neighbourhood:
 
     def any(self) -> torch.Tensor:
         """[nodes, 1]: 1 for a node that has neighbours, else 0."""
-        return torch.from_numpy(np.diff(self.links.offsets) > 0).to(self.values)[:, None]
+        return put(np.diff(self.links.offsets) > 0, self.values.device).to(self.values)[:, None]
 
     def holding(self, values: torch.Tensor) -> "Neighbourhood":
         return replace(self, values=values)
@@ -85,7 +86,7 @@ class Context:
         if key is None or not rate:
             return values
         mask = ragged_mask(offsets * values.shape[1], self.nodes, key, rate)
-        return values * torch.from_numpy(mask).to(values).view_as(values)
+        return values * put(mask, values.device).to(values).view_as(values)
 
     def linear(
         self,

@@ -11,8 +11,8 @@ from numba.extending import intrinsic
 from distgraph.arrays import Array, Floats, Nodes, Offsets
 from distgraph.jit import Kernel, float_kernel, kernel
 from distgraph.lanes import PANEL, everywhere, load_panel, store_panel
-from distgraph.nn.handover import for_kernels, rows_of
-from distgraph.sampling.keys import draw
+from distgraph.nn.handover import for_kernels, put, rows_of, shifted, signed
+from distgraph.sampling.keys import draw, draws
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 STRIDE, ROUNDS = 0x9E3779B9, ((16, 0x85EBCA6B), (13, 0xC2B2AE35))
@@ -35,8 +35,16 @@ class Dropout(NamedTuple):
             return values
         if for_kernels(values):
             return _Dropped.apply(values, self)
-        mask = _dropped(torch.ones(values.shape), self)
-        return values * mask.to(values)
+        return values * self._kept(values).view_as(values) * (1 / (1 - self.rate))
+
+    def _kept(self, values: torch.Tensor) -> torch.Tensor:
+        """`keep`'s hash in torch's operators."""
+        streams = put(draws(self.key, self.nodes).astype(np.int32), values.device)
+        columns = torch.arange(values.shape[1:].numel(), dtype=torch.int32, device=values.device)
+        bits = streams[:, None] + columns * signed(STRIDE, 32)
+        for shift, factor in ROUNDS:
+            bits = (bits ^ shifted(bits, shift)) * signed(factor, 32)
+        return (bits ^ -(2**31)) >= int(self.rate * 2**32) - 2**31  # compared as unsigned
 
 
 NO_DROPOUT = Dropout(np.empty(0, np.int32), 0, 0.0)

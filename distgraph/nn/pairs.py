@@ -7,7 +7,7 @@ import torch
 
 from distgraph.arrays import Array, Floats
 from distgraph.jit import float_kernel, prefetch_row
-from distgraph.nn.handover import kernel_arrays
+from distgraph.nn.handover import kernel_arrays, put
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 
@@ -15,7 +15,7 @@ def pair_dots(left: torch.Tensor, lefts: Array, right: torch.Tensor, rights: Arr
     """left[lefts[i]] · right[rights[i]] for each i."""
     if left.is_cpu:
         return _PairDots.apply(left, right, lefts.astype(np.int64), rights.astype(np.int64))
-    at_left, at_right = (torch.from_numpy(rows).to(left.device) for rows in (lefts, rights))
+    at_left, at_right = (put(rows, left.device) for rows in (lefts, rights))
     return (left[at_left] * right[at_right]).sum(1)
 
 

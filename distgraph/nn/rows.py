@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distgraph.arrays import Floats, Nodes
+from distgraph.arrays import Array, Floats, Nodes
 from distgraph.jit import kernel, prefetch_row
+from distgraph.lanes import PANEL, load_panel, store_panel
 from distgraph.nn.group import Group
 from distgraph.sampling.compaction import compact
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
+
+ROWS_AHEAD = 16
 
 
 def owned_nodes(count: int, group: Group) -> Nodes:
@@ -23,35 +26,40 @@ class Exchange:
         self.rows = nodes
         """The local rows that workers asked this one for."""
         if group.size > 1:
-            owner = (nodes % group.size).astype(np.uint16)
-            self._order = np.argsort(owner, kind="stable")
-            asked, ones = np.bincount(owner, minlength=group.size), [1] * group.size
-            self._asked = asked.tolist()
-            self._served = group.all_to_all(asked, ones, ones).tolist()
-            self.rows = group.all_to_all(
-                nodes[self._order] // group.size, self._asked, self._served
-            )
+            parcel = group.parcel(nodes.shape, np.int32)
+            self.order, asked = _by_owner(nodes, group.size, parcel)
+            """The positions of the nodes, by owner."""
+            self.asked: list[int] = asked.tolist()
+            wanted = group.deliver(parcel, self.asked)
+            self.rows, self.served = np.concatenate(wanted), list(map(len, wanted))
 
     def fetch(self, local: Floats) -> Floats:
         """The nodes' rows, given this worker's part of the matrix."""
-        served = take_rows(local, self.rows)
         if self.group.size == 1:
-            return served
-        received = self.group.all_to_all(served, self._served, self._asked)
-        places = np.empty(len(received), np.int32)
-        places[self._order] = np.arange(len(places), dtype=np.int32)
-        return take_rows(received, places)
+            return take_rows(local, self.rows)
+        pieces = self._deliver(local, self.rows, self.served, self.asked)
+        fetched = np.empty((len(self.order), *local.shape[1:]), np.float32)
+        _merge(fetched, self.order, pieces)
+        return fetched
 
     def send_back(self, values: Floats) -> tuple[Nodes, Floats]:
         """Given a value for each distinct node: distinct local rows, and their sums."""
         if self.group.size == 1:
             return self.rows, values
-        ordered = take_rows(values, self._order.astype(np.int32))
-        received = self.group.all_to_all(ordered, self._asked, self._served)
-        rows, slots = compact(self.rows, int(self.rows.max(initial=0)) + 1)
-        sums = np.zeros((len(rows), values.shape[1]), np.float32)
-        add_rows(sums, slots, received)
+        rows, slots = self.distinct()
+        sums = np.empty((len(rows), values.shape[1]), np.float32)
+        _merge(sums, slots, self._deliver(values, self.order, self.asked, self.served))
         return rows, sums
+
+    def distinct(self) -> tuple[Nodes, Nodes]:
+        """Of `rows`, and where each of those is among them."""
+        return compact(self.rows, int(self.rows.max(initial=0)) + 1)
+
+    def _deliver(
+        self, matrix: Floats, rows: Nodes, send: list[int], receive: list[int]
+    ) -> list[Floats]:
+        parcel = self.group.parcel((len(rows), *matrix.shape[1:]), np.float32)
+        return self.group.deliver(take_rows(matrix, rows, parcel), send, receive)
 
 
 @dataclass(frozen=True)
@@ -70,26 +78,65 @@ class NodeRows:
         return Exchange(nodes, self.group).fetch(self.local)
 
 
-def take_rows(matrix: Floats, rows: Nodes) -> Floats:
-    taken = np.empty((len(rows), *matrix.shape[1:]), np.float32)
+def take_rows(matrix: Floats, rows: Nodes, taken: Floats | None = None) -> Floats:
+    taken = np.empty((len(rows), *matrix.shape[1:]), np.float32) if taken is None else taken
     if len(rows):
         source, target = matrix.reshape(len(matrix), -1), taken.reshape(len(rows), -1)
         in_parts(lambda a, b: _take(source, rows[a:b], target[a:b]), len(rows), VECTORS_PER_THREAD)
     return taken
 
 
-@kernel
 def add_rows(sums: Floats, rows: Nodes, values: Floats) -> None:
-    for i in range(len(rows)):
-        row = np.uint64(rows[i])
-        for column in range(values.shape[1]):
-            sums[row, column] += values[i, column]
+    _add(sums, np.ones(len(sums), np.bool_), rows, values)
+
+
+def _merge(sums: Floats, places: Nodes, pieces: list[Floats]) -> None:
+    """Row p of `sums` becomes the sum of the pieces' rows whose place is p. No row lacks one."""
+    seen, start = np.zeros(len(sums), np.bool_), 0
+    for piece in filter(len, pieces):
+        own = places[start : (start := start + len(piece))]
+        _add(sums.reshape(len(sums), -1), seen, own, piece.reshape(len(piece), -1))
+
+
+@kernel
+def _add(sums: Floats, seen: Array, places: Nodes, values: Floats) -> None:
+    width = values.shape[1]
+    whole = width - width % PANEL
+    for i in range(len(places)):
+        prefetch_row(sums, places[min(i + ROWS_AHEAD, len(places) - 1)])
+        row = np.int64(places[i])
+        again, seen[row] = seen[row], True
+        for column in range(0, whole, PANEL):
+            at, part = row * width + column, load_panel(values, i * width + column)
+            store_panel(sums, at, load_panel(sums, at) + part if again else part)
+        for column in range(np.uint64(whole), np.uint64(width)):
+            sums[row, column] = (
+                sums[row, column] + values[i, column] if again else values[i, column]
+            )
 
 
 @kernel
 def _take(matrix: Floats, rows: Nodes, taken: Floats) -> None:
+    width = matrix.shape[1]
+    whole = width - width % PANEL
     for i in range(len(rows)):
-        prefetch_row(matrix, rows[min(i + 8, len(rows) - 1)])
-        row = np.uint64(rows[i])
-        for column in range(matrix.shape[1]):
-            taken[i, column] = matrix[row, column]
+        prefetch_row(matrix, rows[min(i + ROWS_AHEAD, len(rows) - 1)])
+        row = np.int64(rows[i])
+        for column in range(0, whole, PANEL):
+            store_panel(taken, i * width + column, load_panel(matrix, row * width + column))
+        for column in range(np.uint64(whole), np.uint64(width)):
+            taken[i, column] = matrix[np.uint64(row), column]
+
+
+@kernel
+def _by_owner(nodes: Nodes, size: int, rows: Nodes) -> tuple[Nodes, Array]:
+    """A stable order, and each owner's count. `rows` gets the nodes' local rows in that order."""
+    workers, counts = np.uint32(size), np.zeros(size, np.int64)
+    for node in nodes:
+        counts[np.uint32(node) % workers] += 1
+    free, order = np.cumsum(counts) - counts, np.empty(len(nodes), np.int32)
+    for i, node in enumerate(nodes):
+        owner = np.uint32(node) % workers
+        order[free[owner]], rows[free[owner]] = i, np.uint32(node) // workers
+        free[owner] += 1
+    return order, counts

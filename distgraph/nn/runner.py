@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from distgraph.arrays import Array, Nodes
+from distgraph.arrays import Array, Floats, Nodes
 from distgraph.nn.context import Context, Neighbourhood, Watcher
 from distgraph.nn.group import Group, mean_over_workers
+from distgraph.nn.handover import put
 from distgraph.nn.rows import Exchange, NodeRows
 from distgraph.nn.sparse import SparseMatrix, shared
 from distgraph.nn.table import Table
@@ -51,11 +52,22 @@ class Inputs:
         }
         self.attributes = {read: _operand(read, reply) for read, reply in plan.attributes.items()}
 
-    def repeats(self, node_type: str, rows: torch.Tensor) -> torch.Tensor:
-        """How many examples each of a type's seeds, which have these rows, stands for."""
-        if node_type not in self._repeats:
-            return rows.new_ones(len(rows))
-        return torch.from_numpy(self._repeats[node_type]).to(rows)
+    def repeats(self, node_type: str, seeds: int) -> Floats:
+        """How many examples each of a type's seeds stands for."""
+        return np.asarray(self._repeats.get(node_type, np.ones(seeds)), np.float32)
+
+    def send(self, device: torch.device) -> list[torch.Tensor]:
+        """Start copying them to the device. Returns every tensor that is there."""
+        tensors = [tensor for links in self.links.values() for tensor in links.on(device)]
+        for read, given in self.attributes.items():
+            if isinstance(given, SparseMatrix):
+                tensors += given.on(device)
+            else:
+                tensors.append(
+                    put(given.read() if isinstance(given, StoredRows) else given, device)
+                )
+                self.attributes[read] = tensors[-1]
+        return tensors
 
 
 @dataclass
@@ -71,21 +83,28 @@ class Runner:
     """Holds this worker's part of the stages' tables."""
 
     def __init__(
-        self, stages: Sequence[Stage], store: Store, group: Group, device: torch.device, seed: int
+        self,
+        stages: Sequence[Stage],
+        store: Store,
+        group: Group,
+        device: torch.device,
+        seed: int,
+        *,
+        bf16: bool = False,
     ) -> None:
-        self.group, self.device = group, device
+        """With `bf16`, products within a stage have that precision while training."""
+        self.group, self.device, self._bf16 = group, device, bf16
         self.watcher: Watcher | None = None
         """Sees the attention weights of passes outside training."""
         self.derived: dict[Derived, Mapping[str, NodeRows]] = {}
         """Filled in by the caller, for every such read."""
         self.frozen: dict[str, NodeRows] = {}
         """By stage name, saved rows that stand in for a table."""
-        self.table_types = {stage.name: stage.node_type for stage in needed_stages(stages)}
         self.tables = {
             stage.name: Table(
+                stage.node_type,
                 store.node_info(stage.node_type).count,
-                read.width,
-                read.spread,
+                read,
                 derive_key(seed, "table", stage.name),
                 group,
             )
@@ -122,7 +141,7 @@ class Runner:
             if newcomers is None or stage in plan.slots:
                 return known
             seen = ~newcomers.among(stage.node_type, nodes)
-            return known * torch.from_numpy(seen).to(known)[:, None]
+            return known * put(seen, self.device)[:, None]
 
         def around(tap: Hashable, source: Stage) -> Neighbourhood:
             return Neighbourhood(plan.nodes[source], values[source], inputs.links[tap])
@@ -131,17 +150,17 @@ class Runner:
             match read:
                 case Attributes() | AttributeMean() | Degree():
                     given = inputs.attributes[read]
-                    return given.to(self.device) if isinstance(given, torch.Tensor) else given
+                    return put(given, self.device) if isinstance(given, torch.Tensor) else given
                 case Learned() if stage.name in self.frozen:
-                    return torch.from_numpy(self.frozen[stage.name].fetch(nodes)).to(self.device)
+                    return put(self.frozen[stage.name].fetch(nodes), self.device)
                 case Learned():
                     table, exchange = self.tables[stage.name], Exchange(nodes, self.group)
-                    learned = torch.from_numpy(exchange.fetch(table.weights)).to(self.device)
+                    learned = table.fetch(exchange, self.device)
                     done.fetched.append((table, exchange, learned.requires_grad_(key is not None)))
                     return identity(learned)
                 case Derived(kind=kind):
                     found = self.derived[read][stage.node_type].fetch(nodes)
-                    derived = torch.from_numpy(found).to(self.device)
+                    derived = put(found, self.device)
                     derived = torch.zeros_like(derived) if plan.too_early else derived
                     return identity(derived) if kind == "structural" else derived
                 case Own(source=source):
@@ -152,19 +171,21 @@ class Runner:
                     return [around(*tap) for tap in taps(read).items()]
                 case BatchMean(source=source) if key is not None:
                     seeds = _select(values[source], plan.slots[read])
-                    return mean_over_workers(
-                        seeds, inputs.repeats(source.node_type, seeds), self.group
-                    )
+                    repeats = put(inputs.repeats(source.node_type, len(seeds)), self.device)
+                    return mean_over_workers(seeds, repeats, self.group)
 
+        given = list(map(argument, stage.reads))
         if key is None:
-            context = Context.of(stage, nodes, None, self.watcher)
-        else:
-            context = Context(nodes, derive_key(key, stage.name))
-        return stage.compute(context, *map(argument, stage.reads))
+            return stage.compute(Context.of(stage, nodes, None, self.watcher), *given)
+        context = Context(nodes, derive_key(key, stage.name))
+        if not self._bf16:
+            return stage.compute(context, *given)
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return stage.compute(context, *given).float()
 
 
 def _operand(read: Read, reply: Reply) -> torch.Tensor | SparseMatrix | StoredRows:
-    if isinstance(reply, StoredRows):
+    if isinstance(reply, StoredRows | torch.Tensor):
         return reply
     # A reply may be in half precision and, from another process, read-only, which torch refuses.
     if isinstance(reply, Ragged):

@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.jit import float_kernel, prefetch_row
 from distgraph.lanes import PANEL, load_panel, store_panel
-from distgraph.nn.handover import for_kernels, rows_of
+from distgraph.nn.handover import for_kernels, put, rows_of
 from distgraph.sampling.ragged import spread
 from distgraph.threads import in_parts
 
@@ -27,6 +27,7 @@ class SparseMatrix:
     ) -> None:
         self.offsets, self.columns, self.width = offsets, columns, width
         self.is_weighted, self.has_blocks = weights is not None, False
+        self._sent: dict[torch.device, list[torch.Tensor]] = {}
         if weights is not None:
             self.weights = weights
 
@@ -61,14 +62,16 @@ class SparseMatrix:
             return _Product.apply(dense, self, getattr(dense.grad_fn, "sparse_sums", None))
         return self._multiply(dense)
 
+    def on(self, device: torch.device) -> list[torch.Tensor]:
+        """The columns, offsets and weights. They are sent once."""
+        if device not in self._sent:
+            # embedding_bag would widen every column to the type of the offsets.
+            offsets = self.offsets.astype(np.int32) if len(self.columns) < 2**31 else self.offsets
+            self._sent[device] = [put(a, device) for a in (self.columns, offsets, self.weights)]
+        return self._sent[device]
+
     def _multiply(self, dense: torch.Tensor) -> torch.Tensor:
-        dense = self._rows(dense)
-        # embedding_bag would widen every column to the type of the offsets.
-        offsets = self.offsets.astype(np.int32) if len(self.columns) < 2**31 else self.offsets
-        columns, bounds, weights = (
-            torch.from_numpy(array).to(dense.device)
-            for array in (self.columns, offsets, self.weights)
-        )
+        dense, (columns, bounds, weights) = self._rows(dense), self.on(dense.device)
         product = embedding_bag(
             columns,
             dense.reshape(len(dense), dense.shape[1:].numel()).contiguous(),

@@ -1,36 +1,54 @@
 """A learnable vector for each node, kept in the workers' host memory with its Adam state."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.jit import float_kernel, kernel, prefetch_row
 from distgraph.nn.adam import BETAS, EPSILON
 from distgraph.nn.group import Group
+from distgraph.nn.handover import array_of, put
 from distgraph.nn.rows import Exchange, owned_nodes
 from distgraph.sampling.keys import draw, uniform
+from distgraph.sampling.stages import Learned
 from distgraph.store.spill import large_zeros
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 
+class Pace(NamedTuple):
+    step: int
+    """Counted from 1."""
+    rate: float
+    decay: float
+
+
 class Table:
-    def __init__(self, count: int, width: int, spread: float, key: int, group: Group) -> None:
-        self.nodes = owned_nodes(count, group)
-        self.weights = random_rows(self.nodes, width, spread, key)
-        self.moments = large_zeros((len(self.nodes), 2 * width))
+    def __init__(self, node_type: str, count: int, read: Learned, key: int, group: Group) -> None:
+        self.node_type, self.nodes = node_type, owned_nodes(count, group)
+        self.weights = random_rows(self.nodes, read.width, read.spread, key)
+        self.moments = large_zeros((len(self.nodes), 2 * read.width))
         """Adam's first moments, then its second."""
 
-    def update(
-        self, exchange: Exchange, gradient: Floats, step: int, rate: float, decay: float
-    ) -> None:
+    def fetch(self, exchange: Exchange, device: torch.device) -> torch.Tensor:
+        """Collective."""
+        return put(exchange.fetch(self.weights), device)
+
+    def update(self, exchange: Exchange, gradient: torch.Tensor, pace: Pace) -> None:
         """An Adam step on the rows that any worker fetched; others stay as they are. Collective.
 
-        `gradient` is averaged over workers, as DDP does for dense weights. `step` counts from 1.
+        `gradient` is averaged over workers, as DDP does for dense weights.
         """
-        rows, sums = exchange.send_back(gradient)
-        first, second = (1 - beta**step for beta in BETAS)
-        numbers = np.array([1 / exchange.group.size, decay, rate / first, 1 / second], np.float32)
+        self.apply(*exchange.send_back(array_of(gradient.cpu())), 1 / exchange.group.size, pace)
+
+    def flush(self) -> None:
+        """Before `weights` and `moments` are read while training, in case a device is ahead."""
+
+    def apply(self, rows: Nodes, sums: Floats, share: float, pace: Pace) -> None:
+        first, second = (1 - beta**pace.step for beta in BETAS)
+        numbers = np.array([share, pace.decay, pace.rate / first, 1 / second], np.float32)
         in_parts(
             lambda a, b: _adam(self.weights, self.moments, rows[a:b], sums[a:b], numbers),
             len(rows),

@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.jit import float_kernel, kernel, prefetch_row
-from distgraph.nn.handover import kernel_arrays
+from distgraph.nn.handover import kernel_arrays, put
 from distgraph.threads import in_parts
 
 PAIRS_PER_ROW = 4
@@ -45,7 +45,7 @@ def gathered_loss(
     vectors: torch.Tensor, table: torch.Tensor, windows: Windows, offset: float
 ) -> torch.Tensor:
     """The same in torch's operators, for any device."""
-    centres, contexts = (torch.from_numpy(rows).to(vectors.device) for rows in windows[:2])
+    centres, contexts = (put(rows, vectors.device) for rows in windows[:2])
     left, right, real = vectors[centres], table[contexts], centres >= 0
     total = vectors.new_zeros(())
     for gap in range(1, windows.reach + 1):

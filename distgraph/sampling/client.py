@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distgraph.arrays import Array, Nodes, Offsets, chunks
-from distgraph.jit import kernel
+from distgraph.jit import kernel, prefetch
 from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.queries import Degrees, Neighbours
-from distgraph.sampling.ragged import Ragged, interleave
+from distgraph.sampling.ragged import AHEAD, Ragged, interleave
 from distgraph.sampling.shard import LocalShard, Part, Query, Reply, Shard
 from distgraph.sampling.view import View
 from distgraph.schema.graph import Step
@@ -40,12 +40,9 @@ class ShardClient:
         self.shards = shards or [LocalShard(store, n) for n in range(store.manifest.shards)]
         self.on_reply: Callable[[int, int, float], None] | None = None
         """Takes a shard's number, the nodes that it was asked about, and the seconds waited."""
+        self.feature_caches: dict[str, Callable[[Nodes], Any]] = {}
+        """By node type, what gives `Rows` in place of the shards. All views share it."""
         self._order = np.array(order or range(len(self.shards)), np.uint16)
-
-    @property
-    def is_at_hand(self) -> bool:
-        """Whether the graph is one shard, which this process maps."""
-        return [type(shard) for shard in self.shards] == [LocalShard]
 
     def viewing(self, **changes: Any) -> "ShardClient":
         """The same shards, with other values for fields of the view."""
@@ -83,7 +80,7 @@ class ShardClient:
         """The positions of the nodes, ordered by their shards."""
         if len(self.shards) == 1:
             return np.arange(len(nodes))
-        return np.argsort(self._order[self._placement(node_type)[0][nodes]], kind="stable")
+        return np.argsort(self._order[self.placement(node_type)[0][nodes]], kind="stable")
 
     def ask(self, query: Query, nodes: Nodes, extra: Array | None = None) -> Any:
         return self.ask_all([Request(query, nodes, extra)])[0]
@@ -100,7 +97,7 @@ class ShardClient:
         parts: list[list[Part]] = [[] for _ in self.shards]
         places: list[dict[int, Array]] = []
         for query, nodes, extra in requests:
-            owner, row = self._placement(query.node_type)
+            owner, row = self.placement(query.node_type)
             order, bounds, rows = _group_by_shard(nodes, owner, row, len(self.shards))
             places.append({})
             # An empty request still goes to one shard, which knows the shape of the reply.
@@ -124,7 +121,8 @@ class ShardClient:
             self.on_reply(shard, nodes, time.perf_counter() - started)
         return replies
 
-    def _placement(self, node_type: str) -> tuple[Array, Nodes]:
+    def placement(self, node_type: str) -> tuple[Array, Nodes]:
+        """Each node's shard, and its row there."""
         file = layout.placement(self.store.kind[node_type])
         return self.store.array(file, "shard"), self.store.array(file, "row")
 
@@ -153,7 +151,9 @@ def _group_by_shard(
     """
     owners, rows = np.zeros(len(nodes), np.int32), np.empty(len(nodes), np.int32)
     for i in range(len(nodes)):
-        rows[i] = -1
+        rows[i], ahead = -1, nodes[min(i + AHEAD, len(nodes) - 1)]
+        prefetch(owner, ahead)
+        prefetch(row, ahead)
         if nodes[i] >= 0:
             owners[i], rows[i] = owner[nodes[i]], row[nodes[i]]
     bounds = np.zeros(shards + 2, np.int64)

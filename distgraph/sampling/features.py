@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from distgraph.arrays import Array, Floats, Nodes, Offsets
-from distgraph.jit import kernel, prefetch_row
-from distgraph.lanes import PANEL, load_panel, panel_of, rounded_product, store_panel
+from distgraph.jit import kernel, prefetch_from
+from distgraph.lanes import PANEL, load_number, load_panel, panel_of, rounded_product, store_panel
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.shard import LocalShard, Part
 from distgraph.store import layout
+from distgraph.store.reader import Store
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
 ROWS_AHEAD = 16
@@ -26,12 +27,39 @@ class Means(NamedTuple):
 
 
 @dataclass(frozen=True)
+class StoredRows:
+    """Dense features where they lie, for a kernel to scale as it reads them."""
+
+    matrices: Sequence[Floats]
+    starts: Array
+    """Of each row, in numbers from the start of the first matrix. It may lie in another."""
+    shift: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, matrix: Floats, rows: Nodes, shift: Floats, scale: Floats) -> "StoredRows":
+        return cls([matrix], rows.astype(np.int64) * matrix.shape[1], shift, scale)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def read(self) -> Floats:
+        return self.means(np.arange(len(self) + 1))
+
+    def means(self, offsets: Offsets) -> Floats:
+        means = np.empty((len(offsets) - 1, len(self.scale)), np.float32)
+        given = self.matrices[0], self.starts, self.shift, self.scale
+        in_parts(
+            lambda a, b: _average(*given, offsets[a : b + 1], means[a:b]),
+            len(means),
+            VECTORS_PER_THREAD // 4,
+        )
+        return means
+
+
+@dataclass(frozen=True)
 class FeatureQuery:
     node_type: str
-
-    def _scaling(self, shard: LocalShard) -> tuple[Floats, Floats]:
-        file = layout.feature_scaling(shard.store.kind[self.node_type])
-        return shard.store.array(file, "shift"), shard.store.array(file, "scale")
 
 
 @dataclass(frozen=True)
@@ -39,36 +67,12 @@ class Features(FeatureQuery):
     """A matrix or, where the features are sparse, rows of (column, value)."""
 
     def answer(self, shard: LocalShard, part: Part) -> Ragged | Array:
-        rows = scaled_rows(shard.features(self.node_type), part.rows, *self._scaling(shard))
+        rows = scaled_rows(
+            shard.features(self.node_type), part.rows, *scaling(shard.store, self.node_type)
+        )
         if isinstance(rows, Ragged):
             return Ragged(rows.offsets, (rows.columns[0], _sent(rows.columns[1], part)))
         return _sent(rows, part)
-
-
-@dataclass(frozen=True)
-class StoredRows:
-    """Dense features that are still where the store has them, for a kernel to read as it goes."""
-
-    matrix: Floats
-    rows: Nodes
-    shift: Floats
-    scale: Floats
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self) -> Floats:
-        return _means(self.matrix, self.rows, np.arange(len(self) + 1), self.shift, self.scale)
-
-
-@dataclass(frozen=True)
-class FeaturesInPlace(FeatureQuery):
-    """Only for the one shard of a graph, in this process."""
-
-    def answer(self, shard: LocalShard, part: Part) -> StoredRows:
-        stored = shard.features(self.node_type)
-        assert not isinstance(stored, Ragged)
-        return StoredRows(stored, part.rows, *self._scaling(shard))
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class FeatureMeans(FeatureQuery):
             return means_of(rows, part._replace(rows=np.arange(len(rows), dtype=np.int32)))
         stored = shard.features(self.node_type)
         assert not isinstance(stored, Ragged)
-        return means_of(stored, part, *self._scaling(shard))
+        return means_of(stored, part, *scaling(shard.store, self.node_type))
 
     def merge(self, replies: Sequence[Means]) -> Floats:
         sizes = np.zeros(self.groups, np.int32)
@@ -112,11 +116,16 @@ class HottestRows(FeatureQuery):
         return np.sort(np.argsort(-degrees, kind="stable")[: self.most]).astype(np.int32)
 
 
+def scaling(store: Store, node_type: str) -> tuple[Floats, Floats]:
+    file = layout.feature_scaling(store.kind[node_type])
+    return store.array(file, "shift"), store.array(file, "scale")
+
+
 def scaled_rows(
     stored: Ragged | Array, rows: Nodes, shift: Floats, scale: Floats
 ) -> Ragged | Floats:
     if not isinstance(stored, Ragged):
-        return StoredRows(stored, rows, shift, scale).read()
+        return StoredRows.of(stored, rows, shift, scale).read()
     offsets, (columns, values) = stored.take(rows)
     if shift.any():
         values = values - shift[columns]
@@ -131,7 +140,7 @@ def means_of(
     offsets = _runs(groups)
     if shift is None or scale is None:
         shift, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
-    means = _sent(_means(matrix, part.rows, offsets, shift, scale), part)
+    means = _sent(StoredRows.of(matrix, part.rows, shift, scale).means(offsets), part)
     return Means(groups[offsets[:-1]], np.diff(offsets).astype(np.int32), means)
 
 
@@ -139,26 +148,16 @@ def _sent(values: Floats, part: Part) -> Array:
     return values.astype(np.float16) if part.view.half else values
 
 
-def _means(matrix: Floats, rows: Nodes, offsets: Offsets, shift: Floats, scale: Floats) -> Floats:
-    means = np.empty((len(offsets) - 1, len(scale)), np.float32)
-    in_parts(
-        lambda a, b: _average(matrix, rows, offsets[a : b + 1], shift, scale, means[a:b]),
-        len(means),
-        VECTORS_PER_THREAD // 4,
-    )
-    return means
-
-
 @kernel
 def _average(
-    matrix: Floats, rows: Nodes, offsets: Offsets, shift: Floats, scale: Floats, means: Floats
+    matrix: Floats, starts: Array, shift: Floats, scale: Floats, offsets: Offsets, means: Floats
 ) -> None:
     """Terms are rounded before they are added, so that rows scaled earlier give the same bits."""
-    width = len(scale)
+    width, end = len(scale), len(starts) - 1
     whole = width - width % PANEL
     for group in range(len(means)):
         first, last = offsets[group], offsets[group + 1]
-        share = np.float32(1 / (last - first))
+        share = np.float32(1 / max(1, last - first))
         for column in range(0, whole, PANEL):
             total, centre, factor = (
                 panel_of(0),
@@ -167,20 +166,24 @@ def _average(
             )
             for entry in range(first, last):
                 if not column:
-                    prefetch_row(matrix, rows[min(entry + ROWS_AHEAD, len(rows) - 1)])
-                values = load_panel(matrix, rows[entry] * width + column)
+                    prefetch_from(matrix, starts[min(entry + ROWS_AHEAD, end)])
+                values = load_panel(matrix, starts[entry] + column)
                 total = total + rounded_product(values - centre, factor)
             store_panel(means, group * width + column, total * share)
-        if whole < width:
-            rest = means[group, whole:]
-            rest[:] = 0
-            for entry in range(first, last):
-                if not whole:
-                    prefetch_row(matrix, rows[min(entry + ROWS_AHEAD, len(rows) - 1)])
-                row = np.uint64(rows[entry])
-                for column in range(np.uint64(whole), np.uint64(width)):
-                    means[group, column] += (matrix[row, column] - shift[column]) * scale[column]
-            rest *= share
+        if whole == width:
+            continue
+        rest = range(np.uint64(whole), np.uint64(width))
+        for place in rest:
+            means[group, place] = 0
+        for entry in range(first, last):
+            if not whole:
+                prefetch_from(matrix, starts[min(entry + ROWS_AHEAD, end)])
+            start = starts[entry]
+            for place in rest:
+                value = load_number(matrix, start + np.int64(place))
+                means[group, place] += (value - shift[place]) * scale[place]
+        for place in rest:
+            means[group, place] *= share
 
 
 @kernel

@@ -13,6 +13,10 @@ from distgraph.jit import kernel
 from distgraph.store.buffers import text_bytes
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MIXING = tuple(
+    (np.uint64(shift), np.uint64(factor))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+)
 
 
 def derive_key(*parts: object) -> int:
@@ -25,9 +29,9 @@ def derive_key(*parts: object) -> int:
 def draw(key: int, counter: int) -> np.uint64:
     """64 random bits (SplitMix64's output function). They can key further draws."""
     bits = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * GOLDEN
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    for shift, factor in MIXING:
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits
 
 
 @kernel

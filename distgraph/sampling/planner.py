@@ -9,11 +9,13 @@ import numpy as np
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact_together
-from distgraph.sampling.features import FeatureMeans, Features, FeaturesInPlace
+from distgraph.sampling.features import FeatureMeans, Features, StoredRows
 from distgraph.sampling.instances import sample_instances
 from distgraph.sampling.keys import derive_key
+from distgraph.sampling.mapped_features import rows_at_hand
 from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.queries import Degrees, Neighbours
+from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.reach import reach, with_loops
 from distgraph.sampling.shard import Reply
 from distgraph.sampling.stages import (
@@ -132,23 +134,26 @@ class _Planner:
         replies = self._answered(
             {read: self._question(stage, read) for stage in stages for read in stage.reads}
         )
-        means: dict[Read, Request] = {}
-        for read, reply in replies.items():
-            if isinstance(read, AttributeMean):
-                offsets, (neighbours,) = reply
-                groups = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
-                query = FeatureMeans(read.path[0].end, len(offsets) - 1)
-                means[read] = Request(query, neighbours, groups)
+        means: dict[Read, Request | Reply] = {
+            r: self._mean(r, lists) for r, lists in replies.items() if isinstance(r, AttributeMean)
+        }
         return replies | self._answered(means)
+
+    def _mean(self, read: AttributeMean, lists: Ragged) -> Request | Reply:
+        (offsets, (neighbours,)), node_type = lists, read.path[0].end
+        if (rows := rows_at_hand(self._client, node_type, neighbours)) is not None:
+            return rows.means(offsets)
+        groups = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+        return Request(FeatureMeans(node_type, len(offsets) - 1), neighbours, groups)
 
     def _question(self, stage: Stage, read: Read) -> Request | Reply:
         """A request or, for a read that takes several rounds of its own, the reply."""
         client, nodes = self._client, self.plan.nodes[stage]
         if isinstance(read, Attributes):
-            in_place = (
-                read.mapped and not read.sparse and client.is_at_hand and not client.view.half
-            )
-            return Request((FeaturesInPlace if in_place else Features)(stage.node_type), nodes)
+            rows = rows_at_hand(client, stage.node_type, nodes)
+            if rows is None:
+                return Request(Features(stage.node_type), nodes)
+            return rows if read.mapped and isinstance(rows, StoredRows) else rows.read()
         if not isinstance(read, Along | AttributeMean | Instances | Degree):
             return None
         key = derive_key(self._key, stage.name, *read.path)

@@ -29,7 +29,11 @@ class Neighbours(StepQuery):
 
     def answer(self, shard: LocalShard, part: Part) -> Ragged:
         lists, rows = shard.visible(part, self.step)
-        drawn = sample_neighbours(lists, rows, part.nodes, self.fanout, self.key)
+        resident = None if part.hidden.horizon else shard.resident.get((part.view, self.step))
+        if resident and self.fanout <= resident.largest_fanout:
+            drawn = resident.sample(rows, part.nodes, self.fanout, self.key)
+        else:
+            drawn = sample_neighbours(lists, rows, part.nodes, self.fanout, self.key)
         universe = shard.store.node_info(self.step.end).count
         return part.hidden.drop_from(drawn, self.step, part.nodes, universe)
 

@@ -63,6 +63,8 @@ class LocalShard:
         self.weight_sums = cache(self._weight_sums)
         self.chronicle = cache(self._chronicle)
         self.features = cache(self._features)
+        self.resident: dict[tuple[View, Step], Any] = {}
+        """The adjacencies that also lie on a device, as `DeviceLists`."""
 
     def submit(self, parts: Sequence[Part]) -> Callable[[], list[Reply]]:
         # Deferred, so that requests to remote shards leave before this one does its work.

@@ -64,7 +64,8 @@ class Stride:
             return partial(
                 _advance_by_weight, offsets, neighbours, shard.weight_sums(part.view, step)
             )
-        return partial(_advance, offsets, neighbours)
+        resident = shard.resident.get((part.view, step))
+        return resident.advance if resident else partial(_advance, offsets, neighbours)
 
 
 @kernel

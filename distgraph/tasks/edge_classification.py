@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.nn.group import Group
+from distgraph.nn.handover import put
 from distgraph.sampling.client import ShardClient
 from distgraph.store.buffers import to_arrow
 from distgraph.store.edges import MOST_CLASSES
@@ -39,7 +40,7 @@ class EdgeClassification(EdgeTask):
         self.classes = to_arrow(whole) if classes is None else classes.take(to_arrow(whole))
 
     def loss(self, outputs: torch.Tensor, labels: Array) -> torch.Tensor:
-        truth = torch.from_numpy(self._codes(labels)).to(outputs.device)
+        truth = put(self._codes(labels), outputs.device)
         return cross_entropy(outputs, truth, reduction="sum")
 
     def decide(self, outputs: torch.Tensor) -> Array:

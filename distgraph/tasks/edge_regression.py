@@ -10,6 +10,7 @@ from distgraph.arrays import Array
 from distgraph.errors import InputError
 from distgraph.ingest import cells
 from distgraph.nn.group import Group
+from distgraph.nn.handover import put
 from distgraph.sampling.client import ShardClient
 from distgraph.store.buffers import to_arrow
 from distgraph.tasks.base import Scores
@@ -45,7 +46,7 @@ class EdgeRegression(EdgeTask):
         self._mean, self._deviation = known.mean(), known.std()
 
     def loss(self, outputs: torch.Tensor, labels: Array) -> torch.Tensor:
-        truth = torch.from_numpy((labels - self._mean) / self._deviation).to(outputs)
+        truth = put((labels - self._mean) / self._deviation, outputs.device).to(outputs)
         return LOSSES[self.settings.loss](outputs[:, 0], truth, reduction="sum")
 
     def decide(self, outputs: torch.Tensor) -> Array:

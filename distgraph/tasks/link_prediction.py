@@ -12,6 +12,7 @@ from torch.nn.functional import softplus
 from distgraph.arrays import Array, offsets_from
 from distgraph.errors import InputError
 from distgraph.nn.group import Group
+from distgraph.nn.handover import put
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.hiding import Hidden, Newcomers, hide
 from distgraph.sampling.keys import derive_key, pair_uniforms
@@ -135,7 +136,7 @@ class LinkPrediction(LinkTask):
         for scored, (_, logits) in zip(batch.targets, self.score(embeddings, batch), strict=True):
             rows = logits.view(-1, 1 + self.settings.negatives)
             # A drawn pair that is an edge after all counts as neither.
-            real = torch.from_numpy(scored.pairs.exists).to(logits.device).view_as(rows)
+            real = put(scored.pairs.exists, logits.device).view_as(rows)
             edge, others = rows[:, 0], rows[:, 1:].masked_fill(real[:, 1:], -1e4)
             if self._is_logistic(for_scorer=scored.features is not None):
                 loss = softplus(-edge) + softplus(others).mean(1)

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.nn.group import Group
+from distgraph.nn.handover import put
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.keys import keyed_subset
@@ -100,7 +101,7 @@ class NodeClassification(NodeTask):
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         (truth, places), logits = batch.targets, self.head(embeddings[self.target])
-        loss = cross_entropy(logits[: batch.size], truth.to(logits.device), reduction="sum")
+        loss = cross_entropy(logits[: batch.size], put(truth, logits.device), reduction="sum")
         losses = {"task": (loss, batch.size)}
         if len(self.self_training.pool):
             guessed = self.self_training.loss(logits[batch.size :], places)
@@ -111,7 +112,7 @@ class NodeClassification(NodeTask):
         sums, pairs = [], []
         for embeddings, batch in batches:
             logits, truth = self.head(embeddings[self.target]), batch.targets
-            sums.append(scaled_losses(logits, truth.to(logits.device)))
+            sums.append(scaled_losses(logits, put(truth, logits.device)))
             pairs.append(torch.stack([truth, logits.argmax(1).cpu()], dim=1).numpy())
         scores = f1_scores(*self.group.concatenate(np.concatenate(pairs)).T)
         losses = self.group.sum(np.sum(sums, axis=0)) / self.valid_size

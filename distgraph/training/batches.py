@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from distgraph.arrays import Array, chunks
+from distgraph.device.staging import Stager
 from distgraph.models.base import Model
+from distgraph.nn.handover import CPU
 from distgraph.nn.runner import Inputs
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import plan_batch
@@ -25,14 +28,17 @@ class Prepared(NamedTuple):
 
 
 class Batches:
-    def __init__(self, model: Model, task: Task, schedule: Schedule) -> None:
+    def __init__(
+        self, model: Model, task: Task, schedule: Schedule, device: torch.device = CPU
+    ) -> None:
         self._model, self._task, self._schedule = model, task, schedule
         self.per_epoch = epoch_steps(task.train_size, schedule.batch_size, schedule.steps_per_epoch)
         self._unchanging: dict[str, Prepared] = {}
         self._small = fits_whole(model.training_stages(), task.client.store)
         remote = not all(isinstance(shard, LocalShard) for shard in task.client.shards)
-        # Waiting for a remote shard takes no core, so it is worth overlapping even on one.
-        self._depth = 3 if remote else int(thread_count() > 1)
+        # Waiting for a remote shard or a GPU takes no core, so it is worth overlapping even on one.
+        self._depth = 3 if remote or device.type == "cuda" else int(thread_count() > 1)
+        self._stage = Stager(device)
 
     def training(self, epoch: int, first: int) -> Iterator[Prepared]:
         """The epoch's batches, from number `first` on."""
@@ -71,13 +77,18 @@ class Batches:
             derive_key(seed, epoch, "order"), number, self._schedule.batch_size
         )
         key = derive_key(seed, step, "batch")
-        return self._prepare(self._task.train_batch(examples, key), key, training=True)
+        return Prepared(
+            *self._stage(
+                lambda: self._prepare(self._task.train_batch(examples, key), key, training=True)
+            )
+        )
 
     def _valid_batch(self, examples: Array) -> Prepared:
         return self.for_inference(self._task.valid_batch(examples))
 
     def for_inference(self, batch: Batch) -> Prepared:
-        return self._prepare(batch, derive_key(self._schedule.seed, "validation"), training=False)
+        key = derive_key(self._schedule.seed, "validation")
+        return Prepared(*self._stage(lambda: self._prepare(batch, key, training=False)))
 
     def _prepare(self, batch: Batch, key: int, *, training: bool) -> Prepared:
         model, fanout = self._model, self._schedule.most_neighbours

@@ -40,6 +40,7 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     table_learning_rate: Positive | None = None
     halve_every: Count | None = None
     weight_decay: Weight | None = None
+    precision: Literal["single", "bf16"] = "single"
     seed: Seed = 0
     warm_start: Location | None = None
     checkpoint_seconds: Weight = 60.0
@@ -74,6 +75,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     table_learning_rate: float
     halve_every: int | None
     weight_decay: float
+    precision: Literal["single", "bf16"]
     seed: int
     warm_start: str | None
     checkpoint_seconds: float
@@ -108,6 +110,7 @@ def make_schedule(given: TrainSettings, model: Model, task: Task) -> Schedule:
         table_learning_rate=given.table_learning_rate or rate * task.table_pace,
         halve_every=given.halve_every,
         weight_decay=task.prior / examples if given.weight_decay is None else given.weight_decay,
+        precision=given.precision,
         seed=given.seed,
         warm_start=given.warm_start,
         checkpoint_seconds=given.checkpoint_seconds,

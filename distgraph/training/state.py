@@ -42,13 +42,14 @@ class State:
     def rows(self, table: str) -> dict[str, Array]:
         """This worker's part of a table: a row in each array for each of the table's nodes."""
         own = self.tables[table]
+        own.flush()
         return {"weights": own.weights, "best": self._best_rows[table], "adam": own.moments}
 
     def keep_as_best(self) -> None:
         for name, weight in self._weights.items():
             self._best_weights[name].copy_(weight)
-        for name, table in self.tables.items():
-            self._best_rows[name][:] = table.weights
+        for name, best in self._best_rows.items():
+            best[:] = self.rows(name)["weights"]
 
     def return_to_best(self) -> None:
         """For inference. Training cannot go on from here."""

@@ -8,6 +8,7 @@ from torch import nn
 
 from distgraph.arrays import Array, Nodes, chunks
 from distgraph.nn.group import Group
+from distgraph.nn.handover import put
 from distgraph.sampling.keys import derive_key, shuffled
 from distgraph.tasks.base import MOST_VALIDATED, Epoch
 from distgraph.tasks.classes.labels import Labels
@@ -57,7 +58,7 @@ class SelfTraining(nn.Module):
         return np.sort(shuffled(derive_key(key, "pool"), 0, size, len(self.pool)))
 
     def loss(self, logits: torch.Tensor, places: Array) -> torch.Tensor:
-        rows = torch.from_numpy(places).to(logits.device)
+        rows = put(places, logits.device)
         return -(self.chances[rows] * logits.log_softmax(1).gather(1, self.classes[rows])).sum()
 
     def vetted(self, figure: float, macro_f1: float) -> float:

@@ -12,6 +12,7 @@ from torch import nn
 
 from distgraph.arrays import Array, Floats, chunks
 from distgraph.nn.group import Group
+from distgraph.nn.handover import put
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.compaction import compact
@@ -167,7 +168,7 @@ class EdgeTask(Task):
 
     def _of_batch(self, embeddings: Embeddings, batch: Batch) -> torch.Tensor:
         rows = torch.cat([embeddings[kind] for kind in self.node_types])
-        slots = (torch.from_numpy(each).to(rows.device) for each in batch.targets[1])
+        slots = (put(each, rows.device) for each in batch.targets[1])
         return self.pair_outputs(*(rows.index_select(0, each) for each in slots))
 
     def _predict(

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.functional import normalize
 
 from distgraph.arrays import Array
+from distgraph.nn.handover import put
 from distgraph.nn.pairs import pair_dots
 from distgraph.nn.weights import glorot
 from distgraph.sampling.pair_features import PairCounts
@@ -89,7 +90,9 @@ class FeatureScorer(nn.Module):
         self.direct, self.offset = nn.Parameter(direct), nn.Parameter(torch.tensor(-2.0))
 
     def forward(self, plain: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-        inputs = torch.cat([plain.asinh()[:, None] / 2, features.to(plain)], dim=1)
+        inputs = torch.cat(
+            [plain.asinh()[:, None] / 2, put(features, plain.device).to(plain)], dim=1
+        )
         hidden = torch.addmm(self.bias, inputs, self.hidden).relu_()
         return hidden @ self.output + inputs @ self.direct + self.offset
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from distgraph.arrays import Array, Floats, Nodes
+from distgraph.nn.handover import put
 from distgraph.nn.rows import NodeRows
 from distgraph.sampling.keys import keyed_subset
 from distgraph.tasks.base import Batch, Embeddings, Losses, Predict, Scores
@@ -43,7 +44,7 @@ class ValuedTask(NodeTask):
 
     def losses(self, embeddings: Embeddings, batch: Batch) -> Losses:
         outputs = self.head(embeddings[self.target])
-        return {"task": (self.loss(outputs, batch.targets.to(outputs.device)), batch.size)}
+        return {"task": (self.loss(outputs, put(batch.targets, outputs.device)), batch.size)}
 
     def validate(self, batches: Iterator[tuple[Embeddings, Batch]]) -> tuple[Scores, float]:
         loss, nodes, estimates = np.zeros(1), [], []

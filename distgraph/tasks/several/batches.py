@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from distgraph.nn.handover import put
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.compaction import compact_together
 from distgraph.tasks.base import Batch, Embeddings
@@ -21,7 +22,7 @@ class Share(NamedTuple):
 
     def view(self, embeddings: Embeddings) -> tuple[Embeddings, Batch]:
         own = {
-            kind: embeddings[kind].index_select(0, slots.to(embeddings[kind].device))
+            kind: embeddings[kind].index_select(0, put(slots, embeddings[kind].device))
             for kind, slots in self.slots.items()
         }
         return {**embeddings, **own}, self.batch
