@@ -4,18 +4,16 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
-from far_device import FAR, Far, far_device
-from distgraph import pipeline
 import pytest
 import torch
+from far_device import FAR, Far, far_device
 from graphs import config_for, embeddings_in, losses, open_tables, shop_tables, train
 from hypothesis import given
 from hypothesis import strategies as st
 from link_graphs import market_tables
 from stage_runs import assembled
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from distgraph import pipeline
 from distgraph.arrays import offsets_from
 from distgraph.cluster_settings import ClusterSettings
 from distgraph.config import load_config
@@ -25,10 +23,8 @@ from distgraph.device.residence import resident
 from distgraph.errors import InputError
 from distgraph.files import Place
 from distgraph.models import MODELS
-from distgraph.nn import affine, dropout, sparse
 from distgraph.nn.group import Group
 from distgraph.nn.runner import Runner
-from distgraph.reporting.monitor import Monitor
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.neighbours import sample_neighbours
 from distgraph.sampling.ragged import Ragged

@@ -110,7 +110,7 @@ class _Excerpt(LocalShard):
         rest = iter(taken[1:])
         return Stored(offsets, taken[0], *(c if c is None else next(rest) for c in columns[1:]))
 
-    def _members(self, node_type: str) -> Nodes:
+    def members(self, node_type: str) -> Nodes:
         return self._part.nodes
 
 

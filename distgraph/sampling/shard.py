@@ -1,6 +1,6 @@
 """A shard: read-only rows of the graph, and the protocol through which they are asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -65,6 +65,8 @@ class LocalShard:
         self.features = cache(self._features)
         self.resident: dict[tuple[View, Step], Any] = {}
         """The adjacencies that also lie on a device, as `DeviceLists`."""
+        self.kept: dict[Hashable, Any] = {}
+        """What else has been derived from the lists, for later requests."""
 
     def submit(self, parts: Sequence[Part]) -> Callable[[], list[Reply]]:
         # Deferred, so that requests to remote shards leave before this one does its work.
@@ -98,7 +100,7 @@ class LocalShard:
             return Ragged(offsets, (neighbours,) if values is None else (neighbours, values))
         if step.reverse and step.relation in view.undirected:
             return self.adjacency(view, step.back())
-        return derive_lists(self.store, view, step, self.stored, self._members(step.start))
+        return derive_lists(self, view, step, self.members(step.start))
 
     def _weight_sums(self, view: View, step: Step) -> Array:
         offsets, (_, weights) = self.adjacency(view, step)
@@ -134,7 +136,8 @@ class LocalShard:
             ),
         )
 
-    def _members(self, node_type: str) -> Nodes:
+    def members(self, node_type: str) -> Nodes:
+        """The node of each row."""
         if self.store.manifest.shards == 1:
             return np.arange(self.store.node_info(node_type).count, dtype=np.int32)
         owner = self.store.array(layout.placement(self.store.kind[node_type]), "shard")

@@ -6,7 +6,6 @@ Its client and shards stand in for the typed ones, so that walks need no second 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -68,9 +67,9 @@ class _Untyped:
     node_type: str
 
     def answer(self, shard: LocalShard, part: Part) -> Reply:
-        if shard not in _TWINS:
-            _TWINS[shard] = _UntypedShard(shard.store, shard.number)
-        twin = _TWINS[shard]
+        if _UntypedShard not in shard.kept:
+            shard.kept[_UntypedShard] = _UntypedShard(shard.store, shard.number)
+        twin = shard.kept[_UntypedShard]
         return self.query.answer(twin, part._replace(rows=part.rows + twin.first[self.node_type]))
 
 
@@ -80,7 +79,7 @@ class _UntypedShard(LocalShard):
     @cached_property
     def first(self) -> dict[str, int]:
         types = self.store.schema.node_types
-        bounds = offsets_from(np.array([len(self._members(kind)) for kind in types]))
+        bounds = offsets_from(np.array([len(self.members(kind)) for kind in types]))
         return dict(zip(types, bounds.tolist(), strict=False))
 
     def _adjacency(self, view: View, step: Step) -> Ragged:
@@ -89,7 +88,7 @@ class _UntypedShard(LocalShard):
     def _merged(self, view: View, node_type: str) -> Ragged:
         schema = replace(self.store.schema, undirected=view.undirected)
         weighted = any("weight" in info.columns for info in self.store.manifest.relations)
-        rows, first = np.arange(len(self._members(node_type))), Numbering(self.store).first
+        rows, first = np.arange(len(self.members(node_type))), Numbering(self.store).first
         keys, weights = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
         for step in schema.steps_from(node_type):
             offsets, (neighbours, *given) = super()._adjacency(view, step)
@@ -100,6 +99,3 @@ class _UntypedShard(LocalShard):
         offsets = offsets_from(np.bincount(joined >> 32, minlength=len(rows)))
         columns = joined.astype(np.int32), np.concatenate(weights)
         return Ragged(offsets, tuple(column[order] for column in columns[: 1 + weighted]))
-
-
-_TWINS: WeakKeyDictionary[LocalShard, _UntypedShard] = WeakKeyDictionary()

@@ -3,10 +3,9 @@
 A shard holds all its nodes' edges in both directions, so this needs nothing from other shards.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from distgraph.store.spill import large_zeros
 from distgraph.store.times import edge_times, has_timed_end, is_timed
 
 ENTRIES_AT_ONCE = 1 << 21
+DRAWN, SEVERAL = -1, -2
 
 
 class Stored(NamedTuple):
@@ -43,6 +43,28 @@ class Entries(NamedTuple):
     """Empty, unless the view needs them."""
 
 
+class Held(NamedTuple):
+    """The pairs that a group of relations holds out."""
+
+    keys: Array
+    """Ascending pair keys of (row, neighbour)."""
+    holders: Array
+    """For each, the number of the relation that does, or DRAWN or SEVERAL."""
+
+    def by_others(self, keys: Array, own: int) -> Array:
+        places = np.searchsorted(self.keys, keys)
+        return (self.keys[places] == keys) & (self.holders[places] != own)
+
+
+class Source(Protocol):
+    """What is needed of a shard."""
+
+    store: Store
+    kept: dict[Hashable, Any]
+
+    def stored(self, step: Step) -> Stored: ...
+
+
 def is_as_stored(store: Store, view: View, step: Step) -> bool:
     if step.relation in view.undirected:
         return False
@@ -55,40 +77,12 @@ def is_as_stored(store: Store, view: View, step: Step) -> bool:
     return view.edges == "all" or (view.edges in ("training", "revealed") and not (split or hiding))
 
 
-def derive_lists(
-    store: Store, view: View, step: Step, stored: Callable[[Step], Stored], members: Nodes
-) -> Ragged:
+def derive_lists(shard: Source, view: View, step: Step, members: Nodes) -> Ragged:
     """Ascending neighbours and, where the relation has them, what the view carries."""
+    store, stored = shard.store, shard.stored
     sides = [step, step.back()] if step.relation in view.undirected else [step]
-    # The build has already marked the echoes within a relation whose table gives the split.
-    # A group's drawn relations give a pair the same role, so they need not look at each other.
-    alike = view.drawn if step.relation in view.drawn else {step.relation}
-    others = [
-        other
-        for other in view.parallel_steps(step)
-        if other.relation not in alike and _is_split(store, view, other)
-    ]
-    splits = cache(lambda side: EdgeSplit(store, view, side))
     timed = (view.before is not None or view.carries == "time") and is_timed(store, step.relation)
-
-    def entries(side: Step, first: int, last: int) -> Entries:
-        offsets, neighbours, split, weights, times = stored(side)
-        span = slice(offsets[first], offsets[last])
-        rows = np.repeat(np.arange(first, last), np.diff(offsets[first : last + 1]))
-        own, other = members[rows], neighbours[span]
-        if side.relation in view.drawn:
-            roles = splits(side).drawn(own, other)
-        else:
-            roles = np.zeros(len(rows), np.int8) if split is None else split[span]
-        weight = np.ones(len(rows), np.float32) if weights is None else weights[span]
-        time = np.empty(0)
-        if timed:
-            ends = (side.start, own), (side.end, other)
-            time = edge_times(store, ends, None if times is None else times[span])
-        at_hidden = splits(side).touches_hidden(own, other)
-        return Entries(pair_keys(rows, other), roles, at_hidden, weight, time)
-
-    total = sum(stored(side).offsets for side in (*sides, *others))
+    held = _held_elsewhere(shard, view, step, members)
     most = sum(len(stored(side).neighbours) for side in sides)
     kinds: list[type] = [np.int32]
     if view.carries == "time":
@@ -99,18 +93,11 @@ def derive_lists(
         np.zeros(len(members) + 1, np.int64),
         [large_zeros((most,), k) for k in kinds],
     )
-    cuts = np.flatnonzero(np.diff(total // ENTRIES_AT_ONCE))
-    for first, last in pairwise([0, *cuts[cuts > 0].tolist(), len(members)]):
-        found = Entries(
-            *map(np.concatenate, zip(*(entries(s, first, last) for s in sides), strict=True))
-        )
+    for first, last, pieces in _read(shard, view, sides, members, timed=timed):
+        found = Entries(*map(np.concatenate, zip(*pieces, strict=True)))
         keep = _selected(found, view)
-        if others and view.edges in ("training", "revealed"):
-            around = [entries(other, first, last) for other in others]
-            held = np.concatenate(
-                [e.keys[np.isin(e.roles, (Split.VALID, Split.TEST))] for e in around]
-            )
-            keep &= ~np.isin(found.keys, held)
+        if held:
+            keep &= ~held.by_others(found.keys, _holder(store, view, step))
         if timed and view.before is not None:
             keep &= found.times < view.before
         values = found.times if timed and view.carries == "time" else found.weights
@@ -125,6 +112,71 @@ def derive_lists(
         for column, part in zip(columns, (neighbours, values), strict=False):
             column[offsets[first] : offsets[last]] = part
     return Ragged(read_only(offsets), tuple(read_only(c[: offsets[-1]]) for c in columns))
+
+
+def runs_of_rows(offsets: Any) -> Iterator[tuple[int, int]]:
+    """Their bounds. Each has about ENTRIES_AT_ONCE entries."""
+    cuts = np.flatnonzero(np.diff(offsets // ENTRIES_AT_ONCE))
+    return pairwise([0, *cuts[cuts > 0].tolist(), len(offsets) - 1])
+
+
+def _read(
+    shard: Source, view: View, steps: Sequence[Step], members: Nodes, *, timed: bool = False
+) -> Iterator[tuple[int, int, list[Entries]]]:
+    """Run by run of rows: its bounds, and each step's entries in it."""
+    store, stored = shard.store, {step: shard.stored(step) for step in steps}
+    splits = {step: EdgeSplit(store, view, step) for step in steps}
+
+    def entries(step: Step, first: int, last: int) -> Entries:
+        offsets, neighbours, split, weights, times = stored[step]
+        span = slice(offsets[first], offsets[last])
+        rows = np.repeat(np.arange(first, last), np.diff(offsets[first : last + 1]))
+        own, other = members[rows], neighbours[span]
+        if step.relation in view.drawn:
+            roles = splits[step].drawn(own, other)
+        else:
+            roles = np.zeros(len(rows), np.int8) if split is None else split[span]
+        weight = np.ones(len(rows), np.float32) if weights is None else weights[span]
+        time = np.empty(0)
+        if timed:
+            ends = (step.start, own), (step.end, other)
+            time = edge_times(store, ends, None if times is None else times[span])
+        at_hidden = splits[step].touches_hidden(own, other)
+        return Entries(pair_keys(rows, other), roles, at_hidden, weight, time)
+
+    for first, last in runs_of_rows(sum(each.offsets for each in stored.values())):
+        yield first, last, [entries(step, first, last) for step in steps]
+
+
+def _held_elsewhere(shard: Source, view: View, step: Step, members: Nodes) -> Held | None:
+    """None unless another holder of the step's group takes pairs from it. They are listed once
+    for the whole group, since a list for each relation would cost the square of their number."""
+    store = shard.store
+    steps = tuple(other for other in view.parallel_steps(step) if _is_split(store, view, other))
+    holders = [_holder(store, view, other) for other in steps]
+    if view.edges not in ("training", "revealed") or set(holders) <= {_holder(store, view, step)}:
+        return None
+    if (key := (Held, view, steps)) not in shard.kept:
+        # The last key is above all others, so that any search ends at an entry.
+        runs = [_held(pieces, holders) for _, _, pieces in _read(shard, view, steps, members)]
+        runs.append(Held(np.array([np.iinfo(np.int64).max]), np.array([SEVERAL], np.int32)))
+        shard.kept[key] = Held(*map(np.concatenate, zip(*runs, strict=True)))
+    return shard.kept[key]
+
+
+def _held(pieces: Sequence[Entries], holders: Sequence[int]) -> Held:
+    each = [piece.keys[np.isin(piece.roles, (Split.VALID, Split.TEST))] for piece in pieces]
+    keys, slots = np.unique(np.concatenate(each), return_inverse=True)
+    own, found = np.repeat(holders, list(map(len, each))), np.empty(len(keys), np.int32)
+    found[slots] = own
+    found[slots[found[slots] != own]] = SEVERAL
+    return Held(keys, found)
+
+
+def _holder(store: Store, view: View, step: Step) -> int:
+    """A holder takes nothing from itself. The build has already marked the echoes within a relation
+    whose table gives the split, and a group's drawn relations give a pair the same role."""
+    return DRAWN if step.relation in view.drawn else store.relation[step.relation]
 
 
 def _is_split(store: Store, view: View, step: Step) -> bool:
