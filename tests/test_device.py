@@ -185,7 +185,8 @@ def test_a_staged_batch_is_wholly_on_the_device(tmp_path, model):
     inputs = Batches(built.model, built.task, schedule).train_batch(0).inputs
     with far_device():
         sent = {id(tensor) for tensor in inputs.send(FAR) if isinstance(tensor, Far)}
-        used = [*inputs.attributes.values(), *(t for m in inputs.links.values() for t in m.on(FAR))]
+        operands = [*inputs.attributes.values(), *inputs.links.values()]
+        used = [t for each in operands for t in ([each] if torch.is_tensor(each) else each.on(FAR))]
     assert sent == set(map(id, used))
 
 
