@@ -1,18 +1,19 @@
 """Embed every node: each stage once, in chunks, with its rows split across the workers."""
 
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 
-from distgraph.arrays import Floats, Nodes
+from distgraph.arrays import Array, Floats, Nodes, offsets_from
 from distgraph.nn.rows import NodeRows, owned_nodes
 from distgraph.nn.runner import Inputs, Pass, Runner
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.neighbours import ALL
-from distgraph.sampling.planner import COUNTING_WALKS, plan_stage
+from distgraph.sampling.planner import COUNTING_WALKS, Plan, plan_stage
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.stages import (
     Along,
@@ -34,6 +35,7 @@ CHUNK_NUMBERS = 1 << 24
 """The numbers that one chunk may read. A node whose neighbours have more is a chunk alone."""
 COPIES = 8
 """What a node's own arithmetic costs, as a multiple of the vectors that it reads."""
+EDGE_NUMBERS = 4
 WALKS_PER_FANOUT = 8
 
 
@@ -73,8 +75,7 @@ class LayerWise:
 
     def _run(self, stage: Stage, nodes: Nodes) -> Floats:
         result, filled = None, 0
-        for chunk in self._chunks(stage, nodes):
-            plan = plan_stage(self._client, stage, chunk, self._walks, self._key)
+        for plan in self._plans(stage, nodes):
             below = {
                 source: torch.from_numpy(self._done[source].fetch(wanted)).to(self._runner.device)
                 for source, wanted in plan.nodes.items()
@@ -83,14 +84,42 @@ class LayerWise:
             values = self._runner.compute(stage, Inputs(plan), below, Pass()).numpy(force=True)
             if result is None:
                 result = large_zeros((len(nodes), *values.shape[1:]))
-            result[filled : filled + len(chunk)] = values
-            filled += len(chunk)
+            result[filled : filled + len(values)] = values
+            filled += len(values)
         assert result is not None
         return result
 
-    def _chunks(self, stage: Stage, nodes: Nodes) -> list[Nodes]:
-        """As many on every worker, because they fetch rows from each other in step."""
+    def _plans(self, stage: Stage, nodes: Nodes) -> Iterator[Plan]:
+        """As many on every worker, because they fetch rows from each other in step.
+
+        A row is fetched once a chunk, however many of its edges lead there. So the size of a chunk
+        follows the `share` of the most possible that the one before really had to fetch.
+        """
+        (own, fetched), start, share = map(offsets_from, self._costs(stage, nodes)), 0, 1.0
+
+        def cost(stop: int) -> int:
+            return int(own[stop] - own[start] + share * (fetched[stop] - fetched[start]))
+
+        while True:
+            stop = bisect(range(len(own)), CHUNK_NUMBERS, min(start + 2, len(own)), key=cost) - 1
+            plan = plan_stage(self._client, stage, nodes[start:stop], self._walks, self._key)
+            large = [s for s in plan.nodes if s is not stage and not self._is_small(s)]
+            numbers = sum(len(plan.nodes[source]) * self._width(source) for source in large)
+            found = min(1.0, numbers / max(1, fetched[stop] - fetched[start]))
+            if numbers > 2 * CHUNK_NUMBERS and found > share and stop - start > 1:
+                share = found
+                continue
+            yield plan
+            start, share = stop, max(found, share / 2)
+            if all(self._group.gather(start == len(nodes))):
+                return
+
+    def _costs(self, stage: Stage, nodes: Nodes) -> tuple[Array, Array]:
+        """In numbers for each node: its arithmetic, and the most that it fetches."""
         cost = np.full(len(nodes), stage.width or 0, np.int64)
+        fetched = np.zeros_like(cost)
+        for source in set(sources(stage, training=False)):
+            cost += COPIES * (self._width(source) - self._done[source].local.shape[-1])
         for read in stage.reads:
             if isinstance(read, Attributes | Learned | Derived):
                 cost += COPIES * read.width // (16 if getattr(read, "sparse", False) else 1)
@@ -104,15 +133,18 @@ class LayerWise:
                 cost += far_ends if self._walks == ALL else COUNTING_WALKS * len(read.path)
             elif isinstance(read, Own | Along):
                 rows, width = self._done[read.source], self._width(read.source)
-                cost += COPIES * width
-                # Rows are fetched once a chunk, so a small source costs only its edges.
-                width = 4 if rows.count * width <= CHUNK_NUMBERS else width
+                cost += COPIES * rows.local.shape[-1]
+                ends = 1
                 if isinstance(read, Along) and len(read.path) == 1:
-                    cost += width * self._client.ask(Degrees(read.path[0]), nodes)
+                    ends = self._client.ask(Degrees(read.path[0]), nodes)
                 elif isinstance(read, Along):
-                    cost += width * min(self._walks, rows.count)
-        pieces = np.split(nodes, np.flatnonzero(np.diff(np.cumsum(cost) // CHUNK_NUMBERS)) + 1)
-        return pieces + [nodes[:0]] * (max(self._group.gather(len(pieces))) - len(pieces))
+                    ends = min(self._walks, rows.count)
+                cost += EDGE_NUMBERS * ends
+                fetched += 0 if self._is_small(read.source) else width * ends
+        return cost, fetched
+
+    def _is_small(self, source: Stage) -> bool:
+        return self._done[source].count * self._width(source) <= CHUNK_NUMBERS
 
     def _width(self, source: Stage) -> int:
         return math.prod(self._done[source].local.shape[1:])
