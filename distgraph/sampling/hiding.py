@@ -77,12 +77,15 @@ def hide(
     view: View, targets: Mapping[Relation, tuple[Nodes, Nodes]], newcomers: Newcomers | None = None
 ) -> Hidden:
     """Hide (src, dst) pairs from their relations and groups, in both directions."""
-    parts: dict[tuple[Step, ...], list[Array]] = {}
+    parts: dict[tuple[Relation, str], tuple[Step, list[Array]]] = {}
     for relation, (src, dst) in targets.items():
         for reverse, keys in ((False, pair_keys(src, dst)), (True, pair_keys(dst, src))):
-            parts.setdefault(tuple(view.parallel_steps(Step(relation, reverse))), []).append(keys)
-    merged = {steps: np.sort(np.concatenate(keys)) for steps, keys in parts.items()}
-    return Hidden({step: keys for steps, keys in merged.items() for step in steps}, newcomers)
+            step = Step(relation, reverse)
+            parts.setdefault((view.group_of(relation)[0], step.start), (step, []))[1].append(keys)
+    pairs: dict[Step, Array] = {}
+    for step, pieces in parts.values():
+        pairs |= dict.fromkeys(view.parallel_steps(step), np.sort(np.concatenate(pieces)))
+    return Hidden(pairs, newcomers)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The training graph is a view of the store: splits and directions need no new partition."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from distgraph.schema.graph import Relation, Step
@@ -21,8 +21,9 @@ class View:
     test: tuple[float, float] = (0.0, 0.0)
     """A drawn pair is held out if its hash, in [0, 1), lies in one of these ranges. Under a split
     by time, they are the two periods."""
-    groups: tuple[tuple[Relation, ...], ...] = ()
-    """A pair that is held out of one relation of a group is held out of all."""
+    groups: tuple[tuple[Relation, ...], ...] = field(default=(), hash=False)
+    """A pair that is held out of one relation of a group is held out of all. Every request hashes
+    its view, which must not take longer with more relations."""
     keep_echoes: bool = False
     inductive: frozenset[str] = frozenset()
     """Types with hidden nodes: those whose `split` is test or, without one, a drawn fraction."""

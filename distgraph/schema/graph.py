@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 from distgraph.errors import InputError, suggestion
 
@@ -62,8 +63,20 @@ class Schema:
     """Relations within one type that have a single step, because its reverse is the same."""
 
     def steps_from(self, node_type: str) -> list[Step]:
-        steps = [Step(r, reverse) for r in self.relations for reverse in (False, True)]
-        return [s for s in steps if s.start == node_type and s == self.canonical(s)]
+        return list(self._steps.get(node_type, ()))
+
+    def steps_between(self, start: str, end: str) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps_from(start) if step.end == end)
+
+    @cached_property
+    def _steps(self) -> dict[str, list[Step]]:
+        steps: dict[str, list[Step]] = {}
+        for relation in self.relations:
+            for step in dict.fromkeys(
+                self.canonical(Step(relation, back)) for back in (False, True)
+            ):
+                steps.setdefault(step.start, []).append(step)
+        return steps
 
     def canonical(self, step: Step) -> Step:
         return Step(step.relation) if step.relation in self.undirected else step

@@ -105,7 +105,7 @@ def explain(
     """Rank relations or views by how a score changes when each is removed."""
     if len(ids or ()) > 2 or (ids and pairs):
         raise InputError("Name one node or one pair. For more, use --nodes FILE or --pairs FILE.")
-    pair = {"ids": None, "pairs": [ids]} if ids and len(ids) == 2 else {}
+    pair: dict[str, Any] = {"ids": None, "pairs": [ids]} if ids and len(ids) == 2 else {}
     _answer(lambda question: question.explain(by, reasons), **context.params | pair)
 
 

@@ -27,5 +27,5 @@ class Links:
         """As the evaluation does."""
         if (ends := (relation.src, relation.dst)) not in self._judges:
             rows = {kind: self.embeddings(kind) for kind in ends}
-            self._judges[ends] = Judges(self.client, rows, self.scorer)
+            self._judges[ends] = Judges(self.client, rows, self.scorer, self.counter)
         return self._judges[ends].score(relation, src, dst)[MODEL]

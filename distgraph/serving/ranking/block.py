@@ -19,10 +19,6 @@ Steps = tuple[Step, ...]
 NO_LISTS = Ragged(np.zeros(1, np.int64), (np.empty(0, np.int32),))
 
 
-def steps_between(client: ShardClient, start: str, end: str) -> Steps:
-    return tuple(step for step in client.schema.steps_from(start) if step.end == end)
-
-
 def stacked(parts: Sequence[Ragged]) -> Lists:
     offsets, (nodes,) = concatenate([NO_LISTS, *parts])
     return Lists(offsets, nodes)
@@ -34,7 +30,7 @@ class Block:
         self._kept: dict[object, Any] = {}
 
     def within(self, step: Step) -> Paths:
-        steps = steps_between(self._client, step.start, step.end)
+        steps = self._client.schema.steps_between(step.start, step.end)
         own = tuple(s for s in steps if s.relation == step.relation and s.start == s.end)
         return self.paths([(own, own)])
 
@@ -56,9 +52,12 @@ class Block:
         """The links along each step between the types, and the paths through any contact."""
         client = self._client
         if (start, end) not in self._kept:
-            links = stacked(self._neighbours(client, steps_between(client, start, end)))
+            links = stacked(self._neighbours(client, client.schema.steps_between(start, end)))
             channels = [
-                (steps_between(client, start, middle), steps_between(client, middle, end))
+                (
+                    client.schema.steps_between(start, middle),
+                    client.schema.steps_between(middle, end),
+                )
                 for middle in client.schema.node_types
             ]
             self._kept[start, end] = links, self.paths(channels)

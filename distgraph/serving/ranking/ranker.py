@@ -11,7 +11,7 @@ from distgraph.sampling.splits import hidden_nodes
 from distgraph.schema.graph import Step
 from distgraph.serving.links import Links
 from distgraph.serving.ranking import kernels, records
-from distgraph.serving.ranking.block import Block, stacked, steps_between
+from distgraph.serving.ranking.block import Block, stacked
 from distgraph.serving.ranking.records import Best, Items, Lists, Network, Queries, Scratch
 from distgraph.store.spill import large_zeros
 from distgraph.tasks.links.scorers import HIDDEN
@@ -28,7 +28,7 @@ class Ranker:
     def __init__(self, links: Links, step: Step, *, novel: bool) -> None:
         """With `novel`, an edge in any relation makes a pair known."""
         self.links, self.step, client = links, step, links.client
-        every = steps_between(client.as_stored(), step.start, step.end)
+        every = client.as_stored().schema.steps_between(step.start, step.end)
         self.known_steps = tuple(s for s in every if novel or s.relation == step.relation)
         self.net, self._link_inputs = self._network()
         self._scale, self._shift = self._plain_terms()
@@ -142,7 +142,7 @@ class Ranker:
     def _vectors(self, node_type: str, nodes: Nodes) -> Floats:
         plain, rows = self.links.scorer.plain, self.links.embeddings(node_type).local
         flat = rows.reshape(-1, rows.shape[-1])
-        vectors = torch.from_numpy(flat[plain.rows(nodes, self.step.relation)])
+        vectors = torch.from_numpy(flat[plain.rows(nodes, self.step.relation, rows)])
         return (normalize(vectors, eps=1e-6) if plain.similarity == "cosine" else vectors).numpy()
 
     def _plain_terms(self) -> tuple[Floats, float]:
@@ -170,7 +170,7 @@ class Ranker:
             for number, link in enumerate(self.links.counter.link_steps(step.relation))
         }
         # The relation's own steps have none, and need none: they lead to known pairs.
-        columns = [inputs.get(s, 0) for s in steps_between(client, step.start, step.end)]
+        columns = [inputs.get(s, 0) for s in client.schema.steps_between(step.start, step.end)]
         return Network(True, weights, bias, own["output"].numpy()), np.array(columns, np.int64)
 
     def _facts(self, step: Step, nodes: Nodes) -> Floats:

@@ -12,7 +12,7 @@ from distgraph.arrays import Array
 from distgraph.nn.handover import put
 from distgraph.nn.pairs import pair_dots
 from distgraph.nn.weights import glorot
-from distgraph.sampling.pair_features import PairCounts
+from distgraph.sampling.pair_features import COMMON, DST_DEGREE, SRC_DEGREE, PairCounts
 from distgraph.schema.graph import Relation
 
 Similarity = Literal["cosine", "dot", "distmult"]
@@ -42,29 +42,26 @@ class PlainScorer(nn.Module):
             nn.Parameter(torch.ones(len(targets), width)) if similarity == "distmult" else None
         )
 
-    def rows(self, slots: Array, relation: Relation) -> Array:
-        """Where the nodes' vectors for the relation are, once embeddings are a matrix."""
-        return slots.astype(np.int64) * max(1, len(self._slice)) + self._slice.get(relation, 0)
+    def rows(self, slots: Array, relation: Relation, embeddings: Array | torch.Tensor) -> Array:
+        """Where the nodes' vectors for the relation are, once `embeddings` are a matrix."""
+        if embeddings.ndim == 2:
+            return slots
+        return slots.astype(np.int64) * embeddings.shape[1] + self._slice.get(relation, 0)
 
     def forward(
         self, embeddings: torch.Tensor, pairs: Sequence[tuple[Relation, Array, Array]]
     ) -> list[torch.Tensor]:
         """Logits for each relation's (src, dst) slots."""
         vectors = embeddings.flatten(0, -2)
+        lefts = [self.rows(src, relation, embeddings) for relation, src, _ in pairs]
+        rights = [self.rows(dst, relation, embeddings) for relation, _, dst in pairs]
         if self.similarity == "cosine":
             vectors = normalize(vectors, eps=1e-6)
         if self.diagonal is not None:
             return [
-                pair_dots(
-                    vectors * self.diagonal[self.number[r]],
-                    self.rows(a, r),
-                    vectors,
-                    self.rows(b, r),
-                )
-                for r, a, b in pairs
+                pair_dots(vectors * self.diagonal[self.number[relation]], left, vectors, right)
+                for (relation, _, _), left, right in zip(pairs, lefts, rights, strict=True)
             ]
-        lefts = [self.rows(src, relation) for relation, src, _ in pairs]
-        rights = [self.rows(dst, relation) for relation, _, dst in pairs]
         dots = pair_dots(vectors, np.concatenate(lefts), vectors, np.concatenate(rights))
         parts = dots.split([len(left) for left in lefts])
         if self.similarity == "dot":
@@ -117,17 +114,12 @@ class LinkScorer(nn.Module):
 
 def pair_features(counts: PairCounts) -> torch.Tensor:
     """Logarithms, at scales that suit a network on any graph."""
-    overall, within, links, facts = (torch.from_numpy(part).float() for part in counts)
-    elsewhere, shared = links.sum(1, keepdim=True), overall[:, 2:3]
-    union = (overall[:, :2].sum(1, keepdim=True) - shared).clamp(min=1)
-    flags = [
-        elsewhere.clamp(max=1),
-        shared.clamp(max=1),
-        elsewhere.log1p(),
-        (shared / union).sqrt(),
-    ]
-    logs = [
-        torch.cat([part[:, :2].log1p() / 2 - 1, part[:, 2:].sqrt().log1p()], 1)
-        for part in (overall, within)
-    ]
-    return torch.cat([*flags, *logs, facts, links], dim=1)
+    overall, within, links, facts = map(torch.from_numpy, counts)
+    # A row for each count: torch does not vectorise over a few columns of a matrix.
+    sums = torch.cat([overall.T, within.T]).contiguous()
+    logs = [(part[:2].log1p() / 2 - 1, part[2:].sqrt().log1p()) for part in sums.split(5)]
+    given = torch.cat([facts, links], dim=1).view(torch.uint8).float()
+    elsewhere, shared = given[:, facts.shape[1] :].sum(1), sums[COMMON]
+    union = (sums[SRC_DEGREE] + sums[DST_DEGREE] - shared).clamp(min=1)
+    flags = elsewhere.clamp(max=1), shared.clamp(max=1), elsewhere.log1p(), (shared / union).sqrt()
+    return torch.cat([torch.cat([torch.stack(flags), *logs[0], *logs[1]]).T, given], dim=1)

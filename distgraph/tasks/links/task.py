@@ -156,7 +156,8 @@ class LinkTask(Task):
             unchanged = graph.view == self.final_client.view
             return Judges(graph, embeddings if unchanged else self.embed_from(graph), self.scorer)
 
-        final = Judges(self.final_client, embeddings, self.scorer)
+        counter = self.counter if self.final_client.view == self.client.view else None
+        final = Judges(self.final_client, embeddings, self.scorer, counter)
         metrics = Evaluation(self.settings, self.client, judges).run(self.targets, predict)
         if self.timeline:
             repeats = "in the graph, but only a pair's first edge is an example"
