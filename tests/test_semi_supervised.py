@@ -63,6 +63,8 @@ def test_votes_are_the_chances_of_walks_to_reach_other_training_nodes(tmp_path):
         np.add.at(found, votes.along(path, nodes), 1 / 20_000)
         np.testing.assert_allclose(found, expected, atol=0.015)
         assert not found[expected == 0].any()
+        votes.write_shares(path, nodes, shares := np.zeros((24, 3), np.float32))
+        np.testing.assert_allclose(shares, found / (found.sum(1)[:, None] + 1 / 20_000), atol=1e-6)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.1, 1, 30]))

@@ -32,8 +32,8 @@ class Propagated(Propagation):
         moves, found = self._moves() / max(self._scale, SMALLEST_SCALE), []
         for own, vectors in zip(*(chunks(a, self._chunk) for a in (nodes, exported)), strict=True):
             terms = self._terms(own, vectors)
-            votes = terms[..., 1:] @ torch.tensor(self._shares)
-            logits = terms[..., 0] - votes @ moves @ self._weight.T
+            votes = torch.tensordot(torch.tensor(self._shares), terms[1:], 1)
+            logits = terms[0] - votes @ moves @ self._weight.T
             found.append((self._scale * logits + votes).argmax(1).numpy())
         return np.concatenate(found)
 
@@ -41,4 +41,4 @@ class Propagated(Propagation):
         """From the model's own vectors. No vote arrives along a relation that is removed."""
         cut = [any(step.relation == removed for step in path) for path in self._votes.paths]
         shares = [0.0 if gone else share for share, gone in zip(self._shares, cut, strict=True)]
-        return self._terms(nodes, vectors) @ torch.tensor([self._scale, *shares])
+        return torch.tensordot(torch.tensor([self._scale, *shares]), self._terms(nodes, vectors), 1)

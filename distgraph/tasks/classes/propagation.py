@@ -66,14 +66,15 @@ class Propagation:
         pieces = chunks(rows.nodes, self._chunk), chunks(rows.local, self._chunk)
         for nodes, own in zip(*pieces, strict=True):
             terms = self._terms(nodes, own)
-            predicted.append((terms @ weights).argmax(1).numpy())
-            own += (terms[..., 1:] @ weights[1:] @ moves).numpy().reshape(own.shape)
+            votes = torch.tensordot(weights[1:], terms[1:], 1)
+            predicted.append((weights[0] * terms[0] + votes).numpy().argmax(1))
+            own += (votes @ moves).numpy().reshape(own.shape)
         return np.concatenate(predicted)
 
     def _judge(self, vectors: Floats) -> dict[str, Any]:
         """The votes must lower the cross-validated loss by more than its standard error."""
         pieces = chunks(self._judges, self._chunk), chunks(vectors, self._chunk)
-        terms = torch.cat(list(map(self._terms, *pieces))).double()
+        terms = torch.cat(list(map(self._terms, *pieces)), 1).permute(1, 2, 0).double().contiguous()
         truth = torch.from_numpy(self._labels.codes[self._judges].astype(np.int64))
         before, after = _held_out_losses(terms[..., :1], truth), _held_out_losses(terms, truth)
         gains = before - after
@@ -87,16 +88,12 @@ class Propagation:
         }
 
     def _terms(self, nodes: Nodes, vectors: Floats) -> torch.Tensor:
-        """[nodes, classes, 1 + metapaths]: the logits, then the shares of the votes."""
-        terms = [torch.from_numpy(vectors).flatten(1) @ self._weight.T + self._bias]
-        size, classes = terms[0].shape
-        for path in self._votes.paths:
-            voters, votes = self._votes.along(path, nodes)
-            tally = np.bincount(voters * classes + votes, minlength=size * classes)
-            counts = torch.from_numpy(tally).view(size, classes).float()
-            # One more in the divisor, so that a lone vote counts for less than a landslide.
-            terms.append(counts / (counts.sum(1, keepdim=True) + 1))
-        return torch.stack(terms, dim=2)
+        """[1 + metapaths, nodes, classes]: the logits, then the shares of the votes."""
+        terms = torch.zeros(1 + len(self._names), len(nodes), len(self._weight))
+        torch.addmm(self._bias, torch.from_numpy(vectors).flatten(1), self._weight.T, out=terms[0])
+        for path, shares in zip(self._votes.paths, terms[1:].numpy(), strict=True):
+            self._votes.write_shares(path, nodes, shares)
+        return terms
 
     def _moves(self) -> torch.Tensor:
         """[classes, width]: the shortest move of an embedding that raises one class's logit by 1
@@ -119,20 +116,23 @@ def _held_out_losses(terms: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
 def _fit(terms: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
     """The weights with the least cross-entropy under a weak prior, by damped Newton steps."""
 
+    by_term = terms.permute(2, 0, 1).contiguous()  # torch is slow along a short last axis
+
     def loss(weights: torch.Tensor) -> torch.Tensor:
-        return cross_entropy(terms @ weights, truth, reduction="sum") + weights @ weights / 20
+        logits = torch.tensordot(weights, by_term, 1)
+        return cross_entropy(logits, truth, reduction="sum") + weights @ weights / 20
 
     weights, right = terms.new_zeros(terms.shape[2]), terms[range(len(terms)), truth].sum(0)
+    current = loss(weights)
     for _ in range(30):
-        weighted = (terms @ weights).softmax(1)[..., None] * terms
-        means = weighted.sum(1)
-        curvature = weighted.flatten(0, 1).T @ terms.flatten(0, 1) - means.T @ means
-        gradient = means.sum(0) - right + weights / 10
+        weighted = torch.tensordot(weights, by_term, 1).softmax(1) * by_term
+        means = weighted.sum(2)
+        curvature = weighted.flatten(1) @ by_term.flatten(1).T - means @ means.T
+        gradient = means.sum(1) - right + weights / 10
         step = torch.linalg.solve(curvature + torch.eye(len(weights)) / 10, gradient)
-        current = loss(weights)
-        while step.abs().max() > 1e-6 and loss(weights - step) > current:
+        while (after := loss(weights - step)) > current and step.abs().max() > 1e-6:
             step /= 2
-        weights = weights - step
+        weights, current = weights - step, after
         if step.abs().max() < 1e-5:
             break
     return weights

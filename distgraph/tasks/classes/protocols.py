@@ -1,6 +1,9 @@
 """How MAGNN and MV-HetGNN judge embeddings: a linear SVM and K-means, on the test nodes alone."""
 
 import warnings
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -12,6 +15,7 @@ from sklearn.svm import LinearSVC
 from distgraph.arrays import Array, Floats
 from distgraph.tasks.base import Scores, average
 from distgraph.tasks.classes.metrics import f1_scores
+from distgraph.threads import thread_count
 
 FRACTIONS = (0.2, 0.4, 0.6, 0.8)
 FIRST_STATE = 182318
@@ -22,20 +26,24 @@ FULL_REPEATS_UP_TO = 20_000
 
 def svm_scores(embeddings: Floats, truth: Array) -> dict[str, Scores]:
     """By the fraction of the nodes that the SVM is fitted to, its mean scores on the others."""
-    scores = {}
-    for fraction in FRACTIONS:
-        runs = []
-        for state in _states(truth) if len(truth) * fraction >= 2 else ():
-            fit, rest = train_test_split(
-                np.arange(len(truth)), test_size=round(1 - fraction, 1), random_state=state
-            )
-            if len(np.unique(truth[fit])) > 1:
-                with warnings.catch_warnings(action="ignore"):
-                    svm = LinearSVC(dual=False).fit(embeddings[fit], truth[fit])
-                runs.append(f1_scores(truth[rest], svm.predict(embeddings[rest])))
-        if runs:
-            scores[str(fraction)] = average(runs)
-    return scores
+    fractions = [fraction for fraction in FRACTIONS if len(truth) * fraction >= 2]
+
+    def judge(case: tuple[float, int]) -> Scores | None:
+        fit, rest = train_test_split(
+            np.arange(len(truth)), test_size=round(1 - case[0], 1), random_state=case[1]
+        )
+        if len(np.unique(truth[fit])) < 2:
+            return None
+        svm = LinearSVC(dual=False).fit(embeddings[fit], truth[fit])
+        return f1_scores(truth[rest], svm.predict(embeddings[rest]))
+
+    cases, runs = list(product(fractions, _states(truth))), defaultdict(list)
+    # liblinear uses one thread and releases the GIL.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(thread_count()) as pool:
+        for (fraction, _), scores in zip(cases, pool.map(judge, cases), strict=True):
+            if scores:
+                runs[str(fraction)].append(scores)
+    return {fraction: average(each) for fraction, each in runs.items()}
 
 
 def kmeans_scores(embeddings: Floats, truth: Array) -> Scores:

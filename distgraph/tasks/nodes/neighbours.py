@@ -22,9 +22,13 @@ class TrainingNeighbours:
 
     def along(self, path: Metapath, nodes: Nodes) -> tuple[Array, Array]:
         """For each meeting, the position in `nodes` that it is for, and the node met."""
-        starts, repetitions = np.repeat(nodes, self.walks), np.tile(range(self.walks), len(nodes))
-        key = derive_key("vote", *path)
+        ends = self.ends(path, nodes)
+        voters, walks = np.nonzero(self._trains[ends] & (ends != nodes[:, None]))
+        return voters, ends[voters, walks]
+
+    def ends(self, path: Metapath, nodes: Nodes) -> Nodes:
+        """[nodes, walks], with -1 for a dead end."""
+        starts, key = np.repeat(nodes, self.walks), derive_key("vote", *path)
+        repetitions = np.tile(np.arange(self.walks, dtype=np.int32), len(nodes))
         walks = random_walks(self._client, starts, path, len(path), key, repetitions=repetitions)
-        ends = walks[:, -1]
-        counted = np.flatnonzero(self._trains[ends] & (ends != starts))
-        return counted // self.walks, ends[counted]
+        return walks[:, -1].reshape(len(nodes), self.walks)
