@@ -10,8 +10,10 @@ from torch.nn.functional import gelu
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs
 from distgraph.models.inputs import InputMap, input_gain, input_reads
+from distgraph.nn.affine import Term, affine, product
 from distgraph.nn.attention import Heads, head_count
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.dense import Dense
 from distgraph.nn.entries import entry_dots, entry_softmax, entry_sums
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.weights import glorot
@@ -109,22 +111,22 @@ class HgtLayer(nn.Module):
         }
         scores = []
         for near, attention in zip(around, self.attention * scale, strict=True):
-            asked = (queries @ torch.block_diag(*attention).T).unflatten(1, self.shape)
+            asked = product(queries, torch.block_diag(*attention).T).unflatten(1, self.shape)
             scores.append(entry_dots(asked, halves[id(near.values)][0], near.links))
         owners = np.concatenate([near.links.owners for near in around])
         weights = entry_softmax(torch.cat(scores), owners, len(own)).split([*map(len, scores)])
         if context.watch:
             shares = map(_share, weights, (near.links for near in around))
             context.watch(self.relations, torch.stack([*shares], dim=1))
-        total = torch.zeros_like(own)
+        terms = []
         for near, weight, message in zip(around, weights, self.message, strict=True):
             summed = entry_sums(weight, halves[id(near.values)][1], near.links)
-            total = torch.addmm(total, summed.flatten(1), torch.block_diag(*message))
-        return total
+            terms.append(Term(summed.flatten(1), torch.block_diag(*message)))
+        return affine(terms, own.new_zeros(own.shape[1]))
 
 
-def _linear(weight: torch.Tensor) -> nn.Linear:
-    linear = nn.Linear(*weight.T.shape)
+def _linear(weight: torch.Tensor) -> Dense:
+    linear = Dense(*weight.T.shape)
     linear.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
     return linear
 

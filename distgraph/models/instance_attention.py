@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn.functional import elu, leaky_relu
 
+from distgraph.nn.affine import product
 from distgraph.nn.attention import SLOPE
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.entries import entry_softmax, entry_sums
@@ -45,7 +46,7 @@ class InstanceEncoder(nn.Module):
             ]
             parts[1:] = map(_rotated, parts[1:], torch.stack(turns).cumsum(0))
         elif self.kind == "linear":
-            parts = [part @ self.weight for part in parts]
+            parts = [product(part, self.weight) for part in parts]
         columns = [steps[0].links.owners, *(step.links.columns for step in steps)]
         starts = np.cumsum([0, *map(len, parts)], dtype=np.int32)
         members = (np.stack(columns, axis=1) + starts[:-1]).ravel()
@@ -80,6 +81,7 @@ class InstanceAttention(nn.Module):
 
 def _rotated(values: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
     """The two halves are real and imaginary parts. An odd last column stays as it is."""
-    real, imaginary, rest = values.tensor_split([len(angles), 2 * len(angles)], dim=1)
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos, rest], dim=1)
+    # One product with a matrix is quicker than seven passes over halves of rows.
+    cos, sin = angles.cos().diag(), angles.sin().diag()
+    turn = torch.cat([torch.cat([cos, sin], dim=1), torch.cat([-sin, cos], dim=1)])
+    return product(values, torch.block_diag(turn, values.new_ones(values.shape[1] % 2).diag()))

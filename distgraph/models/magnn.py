@@ -19,6 +19,7 @@ from distgraph.models.view_attention import ViewAttention, stack_views
 from distgraph.models.views import Views, ViewSettings
 from distgraph.nn.attention import Heads
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.dense import Dense
 from distgraph.sampling.stages import Instances, Own, Stage
 from distgraph.schema.graph import Metapath
 from distgraph.settings import Rate, Weight
@@ -86,7 +87,7 @@ class MagnnLayer(nn.Module):
         self.attention = nn.ModuleList(
             InstanceAttention(settings.width, settings.heads, settings.dropout) for _ in paths
         )
-        self.output = nn.Linear(settings.heads * settings.width, settings.width)
+        self.output = Dense(settings.heads * settings.width, settings.width)
 
     def forward(
         self, context: Context, own: torch.Tensor, *views: Sequence[Neighbourhood]

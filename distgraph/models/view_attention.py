@@ -7,6 +7,7 @@ from torch import nn
 
 from distgraph.models.base import Needs
 from distgraph.nn.context import Context
+from distgraph.nn.dense import Dense
 from distgraph.sampling.stages import Along, BatchMean, Own, Stage
 from distgraph.schema.views import route
 
@@ -27,7 +28,7 @@ class ViewAttention(nn.Module):
         super().__init__()
         self.names = list(names)
         self.semantic = nn.Sequential(
-            nn.Linear(width, SEMANTIC_WIDTH), nn.Tanh(), nn.Linear(SEMANTIC_WIDTH, 1, bias=False)
+            Dense(width, SEMANTIC_WIDTH), nn.Tanh(), nn.Linear(SEMANTIC_WIDTH, 1, bias=False)
         )
         self.register_buffer("view_scores", torch.zeros(len(names)))
 

@@ -19,6 +19,7 @@ from distgraph.errors import InputError
 from distgraph.jit import kernel
 from distgraph.lanes import LANES, if_greater, load, store
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.entries import prefetch_neighbour
 from distgraph.nn.handover import kernel_arrays
 from distgraph.nn.weights import glorot
 from distgraph.sampling.keys import draw
@@ -157,6 +158,7 @@ def _forward(
             peak = if_greater(score, peak, score, peak)
         peak, stream = _leaky(mine + peak), draw(key, nodes[i])
         for entry in entries:
+            prefetch_neighbour(values, slots, np.int64(entry))
             j = slots[entry]
             weight = _exp(_leaky(mine + load(their, j)) - peak)
             total = total + weight
@@ -189,6 +191,8 @@ def _backward(
         mine, peak, mean, to_mine = load(own, i), load(peaks, i), load(means, i), load(to_own, i)
         stream = draw(key, nodes[i])
         for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            prefetch_neighbour(values, slots, np.int64(entry))
+            prefetch_neighbour(to_values, slots, np.int64(entry))
             j = slots[entry]
             score = mine + load(their, j)
             weight = _exp(_leaky(score) - peak)

@@ -9,9 +9,13 @@ import numpy as np
 import torch
 
 from distgraph.arrays import Array, Floats, Nodes, Offsets
-from distgraph.jit import float_kernel
+from distgraph.jit import float_kernel, prefetch
+from distgraph.lanes import LANES, load, load_number, store, sum_of
 from distgraph.nn.handover import kernel_arrays
 from distgraph.nn.sparse import SparseMatrix
+
+AHEAD = 8
+"""How many entries ahead a kernel asks for a neighbour's vectors."""
 
 
 def entry_dots(own: torch.Tensor, theirs: torch.Tensor, links: SparseMatrix) -> torch.Tensor:
@@ -74,46 +78,77 @@ class _Softmax(torch.autograd.Function):
 
 @float_kernel
 def _dots(own: Floats, theirs: Floats, offsets: Offsets, slots: Nodes) -> Floats:
-    _, heads, size = own.shape
-    dots, apart = np.empty((len(slots), heads), np.float32), theirs.shape[1] > 1
+    heads, kept = own.shape[1], theirs.shape[1]
+    dots = np.empty((len(slots), heads), np.float32)
     for i in range(len(own)):
-        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
-            j = np.uint64(slots[entry])
+        for entry in range(offsets[i], offsets[i + 1]):
+            prefetch_neighbour(theirs, slots, entry)
             for head in range(heads):
-                total = np.float32(0)
-                for c in range(size):
-                    total += own[i, head, c] * theirs[j, np.uint64(head * apart), c]
-                dots[entry, head] = total
+                at = slots[np.uint64(entry)] * kept + head * (kept > 1)
+                dots[np.uint64(entry), head] = _dot(own, i * heads + head, theirs, at)
     return dots
 
 
 @float_kernel
 def _sums(weights: Floats, theirs: Floats, offsets: Offsets, slots: Nodes) -> Floats:
-    heads, size, apart = weights.shape[1], theirs.shape[2], theirs.shape[1] > 1
-    sums = np.zeros((len(offsets) - 1, heads, size), np.float32)
+    heads, kept = weights.shape[1], theirs.shape[1]
+    sums = np.zeros((len(offsets) - 1, heads, theirs.shape[2]), np.float32)
     for i in range(len(sums)):
-        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
-            j = np.uint64(slots[entry])
+        for entry in range(offsets[i], offsets[i + 1]):
+            prefetch_neighbour(theirs, slots, entry)
             for head in range(heads):
-                weight = weights[entry, head]
-                for c in range(size):
-                    sums[i, head, c] += weight * theirs[j, np.uint64(head * apart), c]
+                at = slots[np.uint64(entry)] * kept + head * (kept > 1)
+                _add(sums, i * heads + head, weights[np.uint64(entry), head], theirs, at)
     return sums
 
 
 @float_kernel
 def _spread(weights: Floats, own: Floats, like: Floats, offsets: Offsets, slots: Nodes) -> Floats:
     """The transpose of `_sums`: from the rows to their neighbours, in the shape of `like`."""
-    _, heads, size = own.shape
-    spread, apart = np.zeros(like.shape, np.float32), like.shape[1] > 1
+    heads, kept, spread = own.shape[1], like.shape[1], np.zeros(like.shape, np.float32)
     for i in range(len(own)):
-        for entry in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
-            j = np.uint64(slots[entry])
+        for entry in range(offsets[i], offsets[i + 1]):
+            prefetch_neighbour(spread, slots, entry)
             for head in range(heads):
-                weight = weights[entry, head]
-                for c in range(size):
-                    spread[j, np.uint64(head * apart), c] += weight * own[i, head, c]
+                at = slots[np.uint64(entry)] * kept + head * (kept > 1)
+                _add(spread, at, weights[np.uint64(entry), head], own, i * heads + head)
     return spread
+
+
+@float_kernel
+def prefetch_neighbour(vectors: Floats, slots: Nodes, entry: int) -> None:
+    width = vectors.shape[1] * vectors.shape[2]
+    first = slots[np.uint64(min(entry + AHEAD, len(slots) - 1))] * width
+    for column in range(0, width, 16):  # one cache line
+        prefetch(vectors, first + column)
+
+
+@float_kernel
+def _dot(a: Floats, i: int, b: Floats, j: int) -> np.float32:
+    """Vectors are numbered over the first two axes. Numba would not vectorise so few columns."""
+    size, total = a.shape[2], np.float32(0)
+    if size % LANES:
+        for column in range(size):
+            total += load_number(a, i * size + column) * load_number(b, j * size + column)
+        return total
+    parts = size // LANES
+    products = load(a, i * parts) * load(b, j * parts)
+    for part in range(1, parts):
+        products = products + load(a, i * parts + part) * load(b, j * parts + part)
+    return sum_of(products)
+
+
+@float_kernel
+def _add(sums: Floats, i: int, weight: float, values: Floats, j: int) -> None:
+    size = sums.shape[2]
+    if size % LANES:
+        for column in range(size):
+            sums.flat[i * size + column] += weight * load_number(values, j * size + column)
+        return
+    parts = size // LANES
+    for part in range(parts):
+        at = i * parts + part
+        store(sums, at, load(sums, at) + weight * load(values, j * parts + part))
 
 
 @float_kernel
