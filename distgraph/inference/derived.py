@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from distgraph.arrays import Floats
+from distgraph.arrays import Floats, chunks
 from distgraph.errors import InputError
 from distgraph.inference.layerwise import LayerWise
+from distgraph.nn.affine import product
 from distgraph.nn.context import Context, Neighbourhood
-from distgraph.nn.rows import NodeRows, owned_nodes
+from distgraph.nn.rows import NodeRows, owned_nodes, take_rows
 from distgraph.nn.runner import Runner
 from distgraph.nn.table import random_rows
 from distgraph.sampling.client import ShardClient
@@ -20,7 +21,7 @@ from distgraph.sampling.stages import Along, Derived, Own, Stage, needed_stages
 from distgraph.schema.graph import Step
 from distgraph.store.buffers import to_arrow
 
-SMOOTHINGS = 15
+SMOOTHINGS, ROWS_AT_ONCE = 15, 4096
 MOST_MOTIF_EDGES = 100_000_000
 """Motifs are counted on each worker, with one whole relation in memory at a time."""
 
@@ -78,10 +79,13 @@ def _structural(client: ShardClient, runner: Runner, width: int, seed: int) -> d
     hashes = {kind: hash_ids(client.store.ids(kind).take(to_arrow(owned[kind]))) for kind in kinds}
     rows = {k: random_rows(hashes[k], width, 1, derive_key(seed, "structural", k)) for k in kinds}
 
-    def current(kind: str, context: Context) -> torch.Tensor:
-        return torch.from_numpy(rows[kind][context.nodes // group.size])
+    whitening = torch.eye(width)
 
-    before = {kind: Stage(kind, kind, (), partial(current, kind)) for kind in kinds}
+    def current(kind: str, context: Context) -> torch.Tensor:
+        own = take_rows(rows[kind], context.nodes // group.size)
+        return product(torch.from_numpy(own), whitening)
+
+    before = {kind: Stage(kind, kind, (), partial(current, kind), width) for kind in kinds}
     smoothed = {
         kind: Stage(
             f"smoothed/{kind}",
@@ -96,25 +100,26 @@ def _structural(client: ShardClient, runner: Runner, width: int, seed: int) -> d
     }
     for _ in range(SMOOTHINGS):
         averaged = LayerWise(client, runner, ALL, 0).embed(smoothed)
-        parts = [part.local.astype(np.float64) for part in averaged.values()]
-        values, vectors = np.linalg.eigh(
-            group.sum(np.sum([part.T @ part for part in parts], axis=0))
-        )
+        rows = {kind: part.local for kind, part in averaged.items()}
+        parts = (p.astype(np.float64) for own in rows.values() for p in chunks(own, ROWS_AT_ONCE))
+        values, vectors = np.linalg.eigh(group.sum(np.asarray(sum(p.T @ p for p in parts))))
         # The symmetric inverse root is unique, so every layout gets the same rows. A graph with
         # fewer nodes than columns has null directions, which are dropped.
         scales = np.where(values > 1e-9 * values[-1], values.clip(min=1e-30) ** -0.5, 0)
-        whitening = (vectors * scales @ vectors.T).astype(np.float32)
-        rows = {kind: part.local @ whitening for kind, part in averaged.items()}
-    return {kind: unit_rows(block) * np.float32(width**0.5) for kind, block in rows.items()}
+        whitening = torch.from_numpy(vectors * scales @ vectors.T).float()
+    for part in (part for own in rows.values() for part in chunks(own, ROWS_AT_ONCE)):
+        part[:] = unit_rows(part @ whitening.numpy()) * np.float32(width**0.5)
+    return rows
 
 
 def _smooth(_context: Context, own: torch.Tensor, *around: Neighbourhood) -> torch.Tensor:
     """Half a node's own row, so that a bipartite graph does not oscillate. Zero if isolated."""
-    total, degree = torch.zeros_like(own), own.new_zeros((len(own), 1))
-    for near in around:
-        count = torch.from_numpy(np.diff(near.links.offsets)).to(own)[:, None]
-        total, degree = total + count * near.mean(), degree + count
-    return (own * (degree > 0) + total / degree.clamp(min=1)) / 2
+    counts = [torch.from_numpy(np.diff(near.links.offsets)).to(own)[:, None] for near in around]
+    degree = sum(counts, own.new_zeros((len(own), 1)))
+    total = own * (degree.clamp(max=1) / 2)
+    for near, count in zip(around, counts, strict=True):
+        total.addcmul_(near.mean(), count / degree.clamp(min=1) / 2)
+    return total
 
 
 def unit_rows(rows: Floats) -> Floats:
