@@ -78,6 +78,8 @@ def offer_near(
         for at in range(row, len(links.offsets) - 1, rows):
             column = link_inputs[at // rows]
             for entry in range(links.offsets[at], links.offsets[at + 1]):
+                if links.nodes[entry] <= queries.after[row]:
+                    continue
                 size = _touch(links.nodes[entry], slots, touched, sums, size)
                 slot = slots[links.nodes[entry]]
                 if slot >= start:
@@ -144,16 +146,33 @@ def offer_far(
                         _offer(best, row, score, node)
 
 
-@float_kernel
 def least_logits(net: Network, low: Floats, high: Floats, floors: Floats, grid: Floats) -> Floats:
     """With its other inputs between `low` and `high`, no row scores up to its floor at a plain
     logit that is lower than the result and within the grid. Infinite if it never does."""
+    # Out here, since Numba takes seconds to compile NumPy's functions on whole arrays.
     least, squashed = np.full(len(floors), np.inf, np.float32), np.arcsinh(grid) / np.float32(2)
-    signs = np.append(np.sign(net.output), ONE)
-    extreme, slope = np.empty(HIDDEN + 1, np.float32), net.weights[PLAIN]
+    signs, extreme = np.append(np.sign(net.output), ONE), np.empty_like(net.bias)
+    _bound(net, low, high, floors, grid, squashed, signs, extreme, least)
+    return least
+
+
+@_uncounted
+def _bound(
+    net: Network,
+    low: Floats,
+    high: Floats,
+    floors: Floats,
+    grid: Floats,
+    squashed: Floats,
+    signs: Floats,
+    extreme: Floats,
+    least: Floats,
+) -> None:
+    slope = net.weights[PLAIN]
     for row in range(len(floors)):
         # Each unit takes the end of each range that raises the score.
-        extreme[:] = net.bias
+        for unit in range(HIDDEN + 1):
+            extreme[unit] = net.bias[unit]
         for column in range(1, INPUTS):
             a, b = low[row, column], high[row, column]
             for unit in range(HIDDEN + 1 if a or b else 0):
@@ -168,7 +187,6 @@ def least_logits(net: Network, low: Floats, high: Floats, floors: Floats, grid: 
             if bound >= floors[row]:
                 least[row] = grid[step]
                 break
-    return least
 
 
 @_uncounted
