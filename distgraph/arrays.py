@@ -1,5 +1,6 @@
 """Array types shared by all layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ def pair_keys(first: Array, second: Array, either_way: bool = False) -> Array:
     if either_way:
         first, second = np.minimum(first, second), np.maximum(first, second)
     return first.astype(np.int64) << 32 | second
+
+
+def sole_holders(lists: Sequence[Array], holders: Sequence[int]) -> tuple[Array, Array]:
+    """The distinct keys in the holders' lists, and each one's holder, or -1 for several."""
+    keys, slots = np.unique(np.concatenate(lists), return_inverse=True)
+    own, found = np.repeat(holders, list(map(len, lists))), np.empty(len(keys), np.int32)
+    found[slots] = own
+    found[slots[found[slots] != own]] = -1
+    return keys, found
 
 
 def key_pairs(keys: Array) -> tuple[Nodes, Nodes]:

@@ -26,13 +26,13 @@ def table(pairs, **columns):
     return {"src": pairs[:, 0], "dst": pairs[:, 1], **columns}
 
 
-def multiplex_tables(nodes=120, seed=0):
-    """Two layers, each a sample of the same pairs, in six communities."""
+def multiplex_tables(nodes=120, seed=0, names="ab"):
+    """Layers that are each a sample of the same pairs, in six communities."""
     random = np.random.default_rng(seed)
     pairs = random_pairs(random, 5 * nodes, nodes, communities=6)
     return {
         f"edges/n__{name}__n.parquet": table(pairs[random.random(len(pairs)) < 0.7])
-        for name in "ab"
+        for name in names
     }
 
 

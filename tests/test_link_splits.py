@@ -95,6 +95,21 @@ def test_a_strict_split_holds_a_pair_out_of_every_relation(tmp_path, given):
         assert out & rows_of(tables, "b")
 
 
+def test_given_and_drawn_splits_of_a_strict_group_take_pairs_only_from_each_other(tmp_path):
+    tables, random = multiplex_tables(40, names="abcd"), np.random.default_rng(0)
+    for columns in list(tables.values())[:3]:
+        src, dst = columns["src"], columns["dst"]
+        columns["src"], columns["dst"] = np.r_[src, dst], np.r_[dst, src]
+        columns["split"] = random.choice(["train"] * 5 + ["valid", "test"], len(columns["src"]))
+    settings = "task.target=[a,b,c,d]", "task.strict=true", "task.keep_echoes=true"
+    task = task_of(link_config(tmp_path, tables), *settings, "cluster.shards=2")
+    out = {name: held(task, name, "valid") | held(task, name, "test") for name in "abcd"}
+    for name in "abcd":
+        others = both_ways(set().union(*(out[other] for other in out if other != name)))
+        assert shown(task.client, name) == rows_of(tables, name) - out[name] - others
+    assert any(shown(task.client, name) & both_ways(out[name]) for name in "abc")
+
+
 def test_folds_hold_out_each_edge_once(tmp_path):
     tables, seen = multiplex_tables(), Counter()
     for fold in range(3):
@@ -210,6 +225,32 @@ def test_pair_counts_equal_set_arithmetic_without_the_hidden_edges(tmp_path, sha
     )
     np.testing.assert_allclose(counts.within, [expected(a, *p) for p in pairs], rtol=1e-5)
     assert counts.links.tolist() == [[(u, v) in b, (v, u) in b] for u, v in pairs]
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_pair_counts_over_many_layers_are_the_same_once_their_union_is_kept(
+    tmp_path, shards, monkeypatch
+):
+    monkeypatch.setattr("distgraph.sampling.view_lists.ENTRIES_AT_ONCE", 200)
+    tables = multiplex_tables(40, names="abc")
+    loops = tables["edges/n__b__n.parquet"]
+    loops["dst"] = np.r_[loops["src"][:3], loops["dst"][3:]]
+    task = task_of(link_config(tmp_path, tables), "task.target=a", f"cluster.shards={shards}")
+    [relation], client = task.targets, task.client
+    src, dst = np.indices((client.count("n"),) * 2, np.int32).reshape(2, -1)
+    hiding = client.hiding(hide(client.view, {relation: next(client.edges(Step(relation)))}))
+
+    def counted():
+        return [PairCounter(client).count(c, [(relation, src, dst)])[0] for c in (client, hiding)]
+
+    kept = counted()
+    assert any(union for *_, union in client.shards[0].kept.values())
+    monkeypatch.setattr("distgraph.sampling.pair_queries.FEWEST_UNITED", 100)
+    np.testing.assert_equal(kept, counted())
+    b, c = shown(client, "b"), shown(client, "c")
+    pairs = named(client, relation, src, dst)
+    links = [[(u, v) in b, (v, u) in b, (u, v) in c, (v, u) in c] for u, v in pairs]
+    assert kept[0].links.tolist() == links
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from distgraph.arrays import Array, Floats, Nodes
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact
 from distgraph.sampling.hiding import Hidden
-from distgraph.sampling.pair_queries import ContactCounts, Contacts, Linked, Overlap
+from distgraph.sampling.pair_queries import ContactCounts, Contacts, LinkedBy, Overlap
 from distgraph.sampling.queries import Degrees
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.splits import hidden_nodes
@@ -35,7 +35,7 @@ class PairCounts(NamedTuple):
 
 class PairCounter:
     def __init__(self, client: ShardClient) -> None:
-        self._client = client
+        self._client, self._between = client, client.schema.steps_between
         self.degrees = cache(self._degrees)
         self._hidden = cache(partial(hidden_nodes, client.store, client.view))
 
@@ -49,43 +49,45 @@ class PairCounter:
     ) -> list[PairCounts]:
         """For each (relation, src, dst). Edges that `client` hides count nowhere, except in the
         degrees that weigh shared contacts, which are never the pair's own."""
-        overall: dict[int, Floats] = {}
-        # Relations between the same types share their overall counts, the costly part.
-        for ends in dict.fromkeys((relation.src, relation.dst) for relation, _, _ in pairs):
-            alike = [
-                n
-                for n, (relation, _, _) in enumerate(pairs)
-                if (relation.src, relation.dst) == ends
-            ]
+        found: dict[int, PairCounts] = {}
+        between = [(relation.src, relation.dst) for relation, _, _ in pairs]
+        # Relations between the same types share their overall counts and links, the costly part.
+        for ends in dict.fromkeys(between):
+            alike = [n for n, own in enumerate(between) if own == ends]
             src, dst = (np.concatenate([pairs[n][end] for n in alike]) for end in (1, 2))
-            counts = np.zeros((len(src), 5), np.float32)
-            for middle in client.schema.node_types:
-                channel = self._between(ends[0], middle), self._between(ends[1], middle)
-                counts += self._channel(client, channel, src, dst)
-            bounds = np.cumsum([len(pairs[n][1]) for n in alike])
-            overall.update(zip(alike, np.split(counts, bounds[:-1]), strict=True))
-        return [
-            PairCounts(overall[n], *self._particular(client, *each)) for n, each in enumerate(pairs)
-        ]
+            overall = self.overall(client, ends[0], ends[1], src, dst)
+            steps, start = self._between(*ends), 0
+            links = np.zeros((len(src), len(steps)), np.bool_)
+            if steps and steps[0].relation != steps[-1].relation:
+                links = client.ask(LinkedBy(Contacts(steps)), src, dst)
+            new = self._is_new(client, ends[0], src) | self._is_new(client, ends[1], dst)
+            flags = np.stack([(src == dst) & (ends[0] == ends[1]), new], axis=1)
+            for n in alike:
+                own = slice(start, start := start + len(pairs[n][1]))
+                others = [step.relation != pairs[n][0] for step in steps]
+                within = self._within(client, *pairs[n])
+                found[n] = PairCounts(
+                    overall[own], within, links[own].compress(others, 1), flags[own]
+                )
+        return [found[n] for n in range(len(pairs))]
 
-    def _particular(
-        self, client: ShardClient, relation: Relation, src: Nodes, dst: Nodes
-    ) -> tuple[Floats, Array, Array]:
+    def overall(self, client: ShardClient, start: str, end: str, src: Nodes, dst: Nodes) -> Floats:
+        """As in `PairCounts`, for pairs between the two types."""
+        counts = np.zeros((len(src), 5), np.float32)
+        for middle in client.schema.node_types:
+            channel = self._between(start, middle), self._between(end, middle)
+            counts += self._channel(client, channel, src, dst)
+        return counts
+
+    def _within(self, client: ShardClient, relation: Relation, src: Nodes, dst: Nodes) -> Floats:
         if relation.src == relation.dst:
-            own = tuple(
-                s for s in self._between(relation.src, relation.dst) if s.relation == relation
-            )
-            within = self._channel(client, (own, own), src, dst)
-        else:
-            within = np.zeros((len(src), 5), np.float32)
-            within[:, SRC_DEGREE] = self._degree(client, Step(relation), src)
-            within[:, DST_DEGREE] = self._degree(client, Step(relation, reverse=True), dst)
-        steps = self.link_steps(relation)
-        found = client.ask_all([Request(Linked(step), src, dst) for step in steps])
-        links = np.array(found, np.bool_).reshape(len(steps), len(src)).T
-        same = (src == dst) & (relation.src == relation.dst)
-        new = self._is_new(client, relation.src, src) | self._is_new(client, relation.dst, dst)
-        return within, links, np.stack([same, new], axis=1)
+            steps = self._between(relation.src, relation.dst)
+            own = tuple(step for step in steps if step.relation == relation)
+            return self._channel(client, (own, own), src, dst)
+        within = np.zeros((len(src), 5), np.float32)
+        within[:, SRC_DEGREE] = self._degree(client, Step(relation), src)
+        within[:, DST_DEGREE] = self._degree(client, Step(relation, reverse=True), dst)
+        return within
 
     def _is_new(self, client: ShardClient, node_type: str, nodes: Nodes) -> Array:
         playing = client.hidden.newcomers
@@ -103,12 +105,12 @@ class PairCounter:
             nodes, slots = compact(src, client.count(from_src[0].start))
             offsets, (contacts,) = client.ask(Contacts(from_src), nodes)
             counts[:, SRC_DEGREE] = np.diff(offsets)[slots]
-            lists = Ragged(offsets, (contacts, self._busyness(client, from_src[0].end, contacts)))
+            lists = Ragged(offsets, (contacts, self.busyness(client, from_src[0].end, contacts)))
         if from_dst:
             counts[:, DST_DEGREE:] = client.ask(Overlap(Contacts(from_dst), lists), dst, slots)
         return counts
 
-    def _busyness(self, client: ShardClient, node_type: str, nodes: Nodes) -> Floats:
+    def busyness(self, client: ShardClient, node_type: str, nodes: Nodes) -> Floats:
         """The degrees that weigh shared contacts. Under a split by time they change with each
         batch, so they count edges, which takes no list, rather than distinct contacts."""
         if client.view.before is None:
@@ -119,9 +121,6 @@ class PairCounter:
             [Request(Degrees(step), distinct) for step in steps]
         )
         return np.array(degrees, np.float32).sum(axis=0)[slots]
-
-    def _between(self, start: str, end: str) -> tuple[Step, ...]:
-        return tuple(step for step in self._client.schema.steps_from(start) if step.end == end)
 
     def _degrees(self, node_type: str) -> Floats:
         """Each node's distinct contacts over all relations."""

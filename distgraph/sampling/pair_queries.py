@@ -1,16 +1,24 @@
 """What shards can be asked about pairs of nodes. The shard that owns one end answers."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distgraph.arrays import Array, Floats, Nodes, Offsets, pair_keys
+from distgraph.arrays import Array, Floats, Nodes, Offsets, key_pairs, pair_keys
 from distgraph.jit import kernel
 from distgraph.sampling.compaction import compact
+from distgraph.sampling.hiding import Hidden
 from distgraph.sampling.queries import Neighbours, StepQuery
 from distgraph.sampling.ragged import Ragged, concatenate
 from distgraph.sampling.shard import LocalShard, Part
+from distgraph.sampling.view_lists import runs_of_rows
 from distgraph.schema.graph import Step
+from distgraph.store.buffers import read_only
+from distgraph.store.spill import large_zeros
+
+FEWEST_UNITED = 5
+"""The steps between two types from which their union is worth its memory."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +50,77 @@ class Contacts:
         return self.steps[0].start
 
     def answer(self, shard: LocalShard, part: Part) -> Ragged:
+        hides = any(map(part.hidden.affects, self.steps))
+        if not hides and (union := self.union(shard, part)):
+            return union.lists.take(part.rows)
+        return self._united(shard, part)
+
+    def union(self, shard: LocalShard, part: Part) -> "_Union | None":
+        """The contacts of all the shard's rows, with nothing hidden. They are kept only once
+        requests have been about more rows than that, so a few never pay for the whole graph."""
+        if len(self.steps) < FEWEST_UNITED or part.hidden.horizon is not None:
+            return None
+        # One for each two types: an explanation asks about all steps but one, for each in turn.
+        key = _Union, part.view, self.node_type, self.steps[0].end
+        steps, asked, union = shard.kept.get(key, ((), 0, None))
+        asked, union = (asked, union) if steps == self.steps else (0, None)
+        if union is None and (asked := asked + len(part.rows)) > len(
+            shard.stored(self.steps[0]).offsets
+        ):
+            union = self._list_all(shard, part)
+        shard.kept[key] = self.steps, asked, union
+        return union
+
+    def _list_all(self, shard: LocalShard, part: Part) -> "_Union":
+        entries: Any = sum(shard.adjacency(part.view, step).offsets for step in self.steps)
+        members, offsets = shard.members(self.node_type), np.zeros_like(entries)
+        contacts, ascending = (large_zeros((entries[-1],), np.int32) for _ in range(2))
+        for first, last in runs_of_rows(entries):
+            rows = np.arange(first, last, dtype=np.int32)
+            run = part._replace(rows=rows, nodes=members[rows], hidden=Hidden())
+            own, (found,) = self._united(shard, run)
+            offsets[first : last + 1] = offsets[first] + own
+            span = slice(offsets[first], offsets[last])
+            contacts[span] = found
+            ascending[span] = key_pairs(np.sort(pair_keys(np.repeat(rows, np.diff(own)), found)))[1]
+        return _Union(Ragged(read_only(offsets), (contacts,)), read_only(ascending))
+
+    def _united(self, shard: LocalShard, part: Part) -> Ragged:
         stacked = concatenate([Neighbours(step).answer(shard, part) for step in self.steps])
         end = self.steps[0].end
         selves = part.nodes if end == self.node_type else np.full(len(part.nodes), -1, np.int32)
         seen_by = np.zeros(shard.store.node_info(end).count, np.int32)
         offsets, contacts = _unite(stacked.offsets, stacked.columns[0], selves, seen_by)
         return Ragged(offsets, (contacts,))
+
+
+class _Union(NamedTuple):
+    lists: Ragged
+    """In the order in which the steps meet them, on which the bits of sums over them depend."""
+    ascending: Nodes
+
+
+@dataclass(frozen=True)
+class LinkedBy:
+    """[pairs, steps]: whether each of the steps leads from a node to its `extra`."""
+
+    contacts: Contacts
+
+    @property
+    def node_type(self) -> str:
+        return self.contacts.node_type
+
+    def answer(self, shard: LocalShard, part: Part) -> Array:
+        steps, others = self.contacts.steps, np.asarray(part.extra)
+        linked, possible = np.zeros((len(others), len(steps)), np.bool_), np.arange(len(others))
+        # Most pairs are no contacts, which one search tells for all the steps.
+        if union := self.contacts.union(shard, part):
+            near = _contains(union.lists.offsets, union.ascending, part.rows, others)
+            possible = np.flatnonzero(near | (part.nodes == others))
+        rows, nodes, others = part.rows[possible], part.nodes[possible], others[possible]
+        part = part._replace(rows=rows, nodes=nodes, extra=others)
+        linked[possible] = np.array([Linked(step).answer(shard, part) for step in steps]).T
+        return linked
 
 
 @dataclass(frozen=True)

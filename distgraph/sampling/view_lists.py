@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from distgraph.arrays import Array, Nodes, key_pairs, offsets_from, pair_keys
+from distgraph.arrays import Array, Nodes, key_pairs, offsets_from, pair_keys, sole_holders
 from distgraph.sampling.ragged import Ragged
 from distgraph.sampling.splits import EdgeSplit
 from distgraph.sampling.view import View
@@ -20,7 +20,7 @@ from distgraph.store.spill import large_zeros
 from distgraph.store.times import edge_times, has_timed_end, is_timed
 
 ENTRIES_AT_ONCE = 1 << 21
-DRAWN, SEVERAL = -1, -2
+SEVERAL, DRAWN = -1, -2
 
 
 class Stored(NamedTuple):
@@ -166,11 +166,7 @@ def _held_elsewhere(shard: Source, view: View, step: Step, members: Nodes) -> He
 
 def _held(pieces: Sequence[Entries], holders: Sequence[int]) -> Held:
     each = [piece.keys[np.isin(piece.roles, (Split.VALID, Split.TEST))] for piece in pieces]
-    keys, slots = np.unique(np.concatenate(each), return_inverse=True)
-    own, found = np.repeat(holders, list(map(len, each))), np.empty(len(keys), np.int32)
-    found[slots] = own
-    found[slots[found[slots] != own]] = SEVERAL
-    return Held(keys, found)
+    return Held(*sole_holders(each, holders))
 
 
 def _holder(store: Store, view: View, step: Step) -> int:

@@ -8,11 +8,6 @@ from distgraph.tasks.links.judges import MODEL, Judges
 from distgraph.tasks.links.task import LinkTask
 
 
-class Counter(PairCounter):
-    def busyness(self, node_type: str, nodes: Nodes) -> Floats:
-        return self._busyness(self._client, node_type, nodes)
-
-
 class Links:
     def __init__(self, trained: Trained, task: LinkTask) -> None:
         self.client, self.scorer, self.targets = (
@@ -20,7 +15,7 @@ class Links:
             task.scorer,
             task.targets,
         )
-        self.embeddings, self.counter = trained.embeddings, Counter(self.client)
+        self.embeddings, self.counter = trained.embeddings, PairCounter(self.client)
         self._judges: dict[tuple[str, str], Judges] = {}
 
     def score(self, relation: Relation, src: Nodes, dst: Nodes) -> Floats:

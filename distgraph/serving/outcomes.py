@@ -1,8 +1,6 @@
 """What an explanation is about: a number for each node or pair, with and without a removal."""
 
-import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -12,9 +10,8 @@ from torch.nn.functional import cosine_similarity
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.pair_features import PairCounts
-from distgraph.sampling.pair_queries import ContactCounts, Contacts
 from distgraph.schema.graph import Relation
-from distgraph.serving.links import Counter
+from distgraph.serving.contacts import NearbyCounter
 from distgraph.serving.pairs import MixedPairs
 from distgraph.serving.propagated import Propagated
 from distgraph.serving.removal import Removed
@@ -29,20 +26,6 @@ Rows = Mapping[str, torch.Tensor]
 class Outcome(Protocol):
     def __call__(self, rows: Rows, removed: Removed | None) -> Floats:
         """The first call is the one without a removal."""
-
-
-class NearbyCounter(Counter):
-    """It counts the contacts of the nodes that it meets, and never those of all nodes."""
-
-    def _busyness(self, client: ShardClient, node_type: str, nodes: Nodes) -> Floats:
-        if client.view.before is not None:
-            return super()._busyness(client, node_type, nodes)
-        distinct, slots = np.unique(nodes, return_inverse=True)
-        counts = np.zeros(len(distinct), np.float32)
-        for end in client.schema.node_types:
-            if steps := self._between(node_type, end):
-                counts += client.ask(ContactCounts(Contacts(steps)), distinct)
-        return counts[slots]
 
 
 class LinkScore:
@@ -71,13 +54,11 @@ class LinkScore:
         return scores
 
     def _without(self, removed: Relation) -> list[PairCounts]:
-        client, pairs = copy.copy(self._client), self._pairs
-        others = tuple(relation for relation in client.schema.relations if relation != removed)
-        client.schema = replace(client.schema, relations=others)
-        [anew] = NearbyCounter(client).count(client, [(self._groups[0][0], pairs.src, pairs.dst)])
+        client, pairs = self._client, self._pairs
+        anew = self._counter.overall_without(removed, self._groups[0][0], pairs.src, pairs.dst)
         return [
             PairCounts(
-                anew.overall[rows],
+                anew[rows],
                 counts.within * np.float32(relation != removed),
                 counts.links & (links != client.store.relation[removed]),
                 counts.flags,

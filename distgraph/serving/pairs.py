@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from distgraph.arrays import Array, Nodes, chunks, offsets_from
-from distgraph.sampling.client import Request, ShardClient
-from distgraph.sampling.pair_queries import Linked
+from distgraph.sampling.client import ShardClient
+from distgraph.sampling.pair_queries import Contacts, LinkedBy
 from distgraph.schema.graph import Relation
 from distgraph.serving.given import PAIRS, Given
 from distgraph.serving.heads import rows_by_relation
@@ -64,11 +64,11 @@ class MixedPairs:
         stored = client.as_stored()
         joined = np.zeros((len(self), len(stored.schema.relations)), np.bool_)
         for relation, rows in self.by_types():
-            steps = [s for s in stored.schema.steps_from(relation.src) if s.end == relation.dst]
-            src, dst = self.src[rows], self.dst[rows]
-            replies = stored.ask_all([Request(Linked(step), src, dst) for step in steps])
-            for step, found in zip(steps, replies, strict=True):
-                joined[rows[found], client.store.relation[step.relation]] = True
+            steps = stored.schema.steps_between(relation.src, relation.dst)
+            found = stored.ask(LinkedBy(Contacts(steps)), self.src[rows], self.dst[rows])
+            pairs, which = found.nonzero()
+            numbers = np.array([client.store.relation[step.relation] for step in steps])
+            joined[rows[pairs], numbers[which]] = True
         return joined
 
     def flags(self, client: ShardClient) -> dict[str, pa.Array]:

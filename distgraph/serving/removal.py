@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from distgraph.arrays import Floats, Nodes, chunks
+from distgraph.arrays import Floats, Nodes
 from distgraph.inference.layerwise import WALKS_PER_FANOUT
 from distgraph.models.mv_hetgnn.encoder import level_name
+from distgraph.nn.affine import FEWEST_ROWS
 from distgraph.nn.rows import NodeRows
 from distgraph.nn.runner import Inputs, Pass
 from distgraph.nn.sparse import SparseMatrix
@@ -35,7 +36,8 @@ from distgraph.sampling.stages import (
 from distgraph.schema.graph import Metapath, Relation
 from distgraph.serving.trained import Trained
 
-NODES_AT_ONCE = 512
+NODES_AT_ONCE = FEWEST_ROWS
+"""Up to twice as many, so that no last piece is too short for the kernels."""
 GraphRead = Along | AttributeMean | Instances | Degree
 Removed = Relation | Metapath
 
@@ -72,7 +74,9 @@ class Surroundings:
         self._inputs: dict[Stage, list[Inputs]] = {}
         for stage in needed_stages(self._outputs.values(), training=False):
             self._nodes[stage] = np.unique(np.concatenate(wanted.pop(stage)))
-            pieces = chunks(self._nodes[stage], NODES_AT_ONCE)
+            pieces = np.array_split(
+                self._nodes[stage], max(1, len(self._nodes[stage]) // NODES_AT_ONCE)
+            )
             plans = [plan_stage(client, stage, piece, walks, key) for piece in pieces]
             self._inputs[stage] = list(map(Inputs, plans))
             for source in dict.fromkeys(sources(stage, training=False)):
@@ -119,7 +123,9 @@ class Surroundings:
             else:
                 cut = [read for read in reads if read.path == removed and not _is_level(stage)]
             if moved or cut:
-                changed[stage] = self._compute(stage, self._values | below, cut)
+                values = self._compute(stage, self._values | below, cut)
+                if not torch.equal(values, self._values[stage]):
+                    changed[stage] = values
         return changed
 
     def _derived(self, removed: Removed) -> dict[Derived, Mapping[str, NodeRows]]:

@@ -43,7 +43,7 @@ class Block:
                 middles, slots = compact(contacts, client.count(there[0].end))
                 firsts.append(Ragged(offsets, (slots + sum(map(len, degrees)),)))
                 seconds.append(client.ask(Contacts(onward), middles))
-                degrees.append(self._counter.busyness(there[0].end, middles))
+                degrees.append(self._counter.busyness(client, there[0].end, middles))
         busy = np.concatenate(degrees)
         weights = 1 / np.stack([np.log(busy.clip(min=2)), busy.clip(min=1)], axis=1)
         return Paths(stacked(firsts), weights, stacked(seconds))
