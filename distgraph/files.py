@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
+import msgspec
 from fsspec.implementations.local import LocalFileSystem
 
 from distgraph.errors import InputError
@@ -16,6 +17,11 @@ from distgraph.errors import InputError
 MANIFEST = "manifest.json"
 """Written last, it makes a store, a checkpoint or a run's results visible."""
 METRICS, CONFIG, REPORT, SWEEP_SUMMARY = "metrics.json", "config.yaml", "report.html", "sweep.json"
+
+
+def json_file(value: object) -> bytes:
+    """Indented, since people read these files too."""
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def refuse_password(location: str) -> None:

@@ -3,7 +3,7 @@
 import msgspec
 
 from distgraph.errors import InputError
-from distgraph.files import MANIFEST, Place
+from distgraph.files import MANIFEST, Place, json_file
 from distgraph.schema.graph import Relation, Schema
 
 FORMAT = 1
@@ -106,4 +106,4 @@ def read_manifest(store: Place) -> Manifest:
 
 
 def write_manifest(store: Place, manifest: Manifest) -> None:
-    (store / MANIFEST).write(msgspec.json.format(msgspec.json.encode(manifest)))
+    (store / MANIFEST).write(json_file(manifest))

@@ -4,7 +4,7 @@ import msgspec
 
 from distgraph.config import dump_config
 from distgraph.errors import InputError
-from distgraph.files import SWEEP_SUMMARY, Place
+from distgraph.files import SWEEP_SUMMARY, Place, json_file
 from distgraph.reporting.report.pages import sweep_report
 from distgraph.sweeps.summary import Standings, Summary
 from distgraph.sweeps.trial import MARK, remove_bulk
@@ -36,9 +36,7 @@ class SweepFolder:
 
     def write(self, standings: Standings) -> Summary:
         summary = standings.summary()
-        (self.place / SWEEP_SUMMARY).write(
-            msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
-        )
+        (self.place / SWEEP_SUMMARY).write(json_file(summary))
         if standings.best:
             config = standings.best.candidate.config
             alone = msgspec.structs.replace(config, output=str(self.place / "best"))

@@ -9,7 +9,7 @@ import msgspec
 import yaml
 
 from distgraph.errors import InputError
-from distgraph.files import MANIFEST, METRICS, REPORT, SWEEP_SUMMARY, Place
+from distgraph.files import MANIFEST, METRICS, REPORT, SWEEP_SUMMARY, Place, json_file
 from distgraph.reporting.events import Noted, Observer
 from distgraph.reporting.report.figures import Page
 from distgraph.reporting.report.run_page import run_page
@@ -68,7 +68,7 @@ def _update_manifest(place: Place) -> None:
     if (file := place / MANIFEST).exists():
         manifest = msgspec.json.decode(file.read())
         manifest["files"][REPORT] = place.fs.size((place / REPORT).path)
-        file.write(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        file.write(json_file(manifest))
 
 
 def _render(page: Page) -> bytes:

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from distgraph.arrays import Array, Floats
 from distgraph.errors import InputError, suggestion
-from distgraph.files import MANIFEST, Place
+from distgraph.files import MANIFEST, Place, json_file
 from distgraph.inference.export import embedding_tables, part_files
 from distgraph.nn.group import Group
 from distgraph.nn.rows import NodeRows
@@ -114,7 +113,7 @@ class Embedded:
             if (draft / name).exists():
                 (draft / name).move_to(place / name)
         record = {"version": self.version, "nodes": self.counts, "notes": self.notes}
-        (place / RECORD).write(msgspec.json.format(msgspec.json.encode(record)))
+        (place / RECORD).write(json_file(record))
         draft.remove()
 
     def _tables(self, kind: str) -> Iterator[pa.Table]:
