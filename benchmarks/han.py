@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 from accuracy import train
-from sampling import TUNED
+from runs import TUNED
 
 TARGET_SPEED, TARGET_SCORE = 3, 92.5
 SCHEDULES = {

@@ -17,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sampling import TUNED
+from runs import TUNED
 
 TARGETS = {"deepwalk": 2, "metapath2vec": 10}
 WALKS, STEPS, WINDOW, NEGATIVES = 5, 40, 5, 5

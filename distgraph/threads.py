@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 from distgraph.errors import InputError
@@ -46,8 +47,14 @@ def in_parts(work: Callable[[int, int], Result], size: int, grain: int) -> list[
         return [work(0, size)]
     bounds = [size * part // parts for part in range(parts + 1)]
     pool = _pool(thread_count() - 1, os.getpid())
-    others = [pool.submit(work, bounds[part], bounds[part + 1]) for part in range(1, parts)]
-    return [work(0, bounds[1]), *(other.result() for other in others)]
+    spans = list(pairwise(bounds))
+    others = [pool.submit(work, *span) for span in spans[1:]]
+    results = {0: work(*spans[0])}
+    # The pool may be busy with the next batch. What it has not begun is done here.
+    for part in reversed(range(1, parts)):
+        if others[part - 1].cancel():
+            results[part] = work(*spans[part])
+    return [results[part] if part in results else others[part - 1].result() for part in range(parts)]
 
 
 @cache

@@ -137,7 +137,7 @@ def time_model(name, tables, edge_types, batches_of):
         logits, penalty = model(*batch[1:])
         return logits, labels[batch[0]], penalty
 
-    return T.time_training(model, embeddings, forward, batches_of(ids["train"]))
+    return T.time_training(model, T.sparse_adam(embeddings), forward, batches_of(ids["train"]))
 
 
 def view_batches(hop):

@@ -81,14 +81,17 @@ def walk(tables, route):
     return T.time_steps(step, batches, "steps")
 
 
-def partition(tables, route, parts=4):
+def partition(tables, route):
     """From Parquet to four parts on disk, with reverse edges, features and a one-hop halo."""
     dgl.seed(0)
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as scratch:
+        out, parts = (T.options.keep, 2) if T.options.keep else (scratch, 4)
         clock = T.Clock()
         graph = load(tables)
-        target, x, labels, _ = T.read_labelled(tables)
+        target, x, labels, ids = T.read_labelled(tables)
         graph.nodes[target].data.update(features=x, label=labels)
+        if T.options.keep:
+            graph.nodes[target].data["train"] = torch.zeros_like(labels).index_fill(0, ids["train"], 1).byte()
         original, _ = dgl.distributed.partition_graph(
             graph, "graph", parts, out, part_method=route, return_mapping=True
         )
@@ -134,6 +137,18 @@ class RelationalSage(nn.Module):
         return out
 
 
+class Sage(nn.Module):
+    def __init__(self, graph, target, features, classes):
+        super().__init__()
+        self.target, hidden = target, dict.fromkeys(graph.ntypes, T.HIDDEN)
+        self.first = RelationalSage(hidden | {target: features}, graph.canonical_etypes, T.HIDDEN)
+        self.second = RelationalSage(hidden, graph.canonical_etypes, classes)
+
+    def forward(self, blocks, x):
+        x = {t: h.relu() for t, h in self.first(blocks[0], x).items()}
+        return self.second(blocks[1], x)[self.target]
+
+
 def loader(graph, papers):
     sampler = dgl.dataloading.NeighborSampler(T.TRAIN_FANOUTS)
     return dgl.dataloading.DataLoader(
@@ -145,13 +160,7 @@ def train(tables, route):
     graph = load(tables)
     target, features, labels, ids = T.read_labelled(tables)
     embeddings = T.embeddings(T.read_counts(tables), target)
-    hidden = dict.fromkeys(graph.ntypes, T.HIDDEN)
-    model = nn.ModuleList(
-        [
-            RelationalSage(hidden | {target: features.shape[1]}, graph.canonical_etypes, T.HIDDEN),
-            RelationalSage(hidden, graph.canonical_etypes, int(labels.max()) + 1),
-        ]
-    )
+    model = Sage(graph, target, features.shape[1], int(labels.max()) + 1)
     if route == "graphbolt":
         fanouts = [torch.full((len(graph.etypes),), f) for f in T.TRAIN_FANOUTS]  # per relation
         graph = gb.from_dglgraph(graph)
@@ -168,10 +177,9 @@ def train(tables, route):
             t: features.index_select(0, i) if t == target else embeddings[t](i)
             for t, i in inputs.items()
         }
-        x = {t: h.relu() for t, h in model[0](blocks[0], x).items()}
-        return model[1](blocks[1], x)[target], labels[seeds[target]], 0
+        return model(blocks, x), labels[seeds[target]], 0
 
-    return T.time_training(model, embeddings, forward, batches)
+    return T.time_training(model, T.sparse_adam(embeddings), forward, batches)
 
 
 def mv_hetgnn(tables, route):

@@ -185,7 +185,7 @@ def train(tables, route):
         seeds = batch[target].n_id[: batch[target].batch_size]
         return model[1](batch, x, 1)[target], labels[seeds], 0
 
-    return T.time_training(model, embeddings, forward, batches)
+    return T.time_training(model, T.sparse_adam(embeddings), forward, batches)
 
 
 def mv_hetgnn(tables, route):

@@ -162,13 +162,13 @@ def embeddings(counts, target):
     return torch.nn.ModuleDict(tables)
 
 
-def time_training(model, embeddings, forward, batches):
+def sparse_adam(embeddings):
+    return torch.optim.SparseAdam(list(embeddings.to(options.device).parameters()), lr=0.01)
+
+
+def time_training(model, table_optimizer, forward, batches):
     """Time sampling, fetching, both passes and updates. forward gives logits, labels, a penalty."""
-    model, embeddings = model.to(options.device), embeddings.to(options.device)
-    optimizers = [
-        torch.optim.Adam(model.parameters(), lr=0.01),
-        torch.optim.SparseAdam(list(embeddings.parameters()), lr=0.01),
-    ]
+    optimizers = [torch.optim.Adam(model.to(options.device).parameters(), lr=0.01), table_optimizer]
     losses = []
 
     def step(batch):
@@ -229,6 +229,7 @@ def main(peer, jobs):
     parser.add_argument("--steps", type=int, default=50, help="of the jobs that train on samples")
     parser.add_argument("--dropout", action="store_true", help="for mv-hetgnn and rahmen")
     parser.add_argument("--device", default="cpu", help="for PyG's train")
+    parser.add_argument("--keep", help="a folder for the two parts that DistDGL needs")
     args = parser.parse_args(namespace=options)
     job, routes = jobs[args.job]
     route = args.route or routes[0]

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from numpy.typing import DTypeLike
 
 from distgraph.arrays import Array
-from distgraph.nn.outboxes import Outboxes
+from distgraph.nn.outboxes import LARGEST_MESSAGE, Outboxes
 from distgraph.traffic import Traffic
 
 Value = TypeVar("Value")
@@ -49,6 +49,8 @@ class Group:
     def sum(self, values: Array) -> Array:
         if self.size == 1:
             return values
+        if self.outboxes and 0 < np.asarray(values).nbytes <= LARGEST_MESSAGE:
+            return np.sum(self.outboxes.meet(np.asarray(values)), axis=0)
         total = torch.tensor(values)
         dist.all_reduce(total, group=self.host)
         return total.numpy()

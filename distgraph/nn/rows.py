@@ -1,6 +1,8 @@
 """A vector for every node of a type, split across workers: node i lives on worker i % size."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -9,9 +11,11 @@ from distgraph.jit import kernel, prefetch_row
 from distgraph.lanes import PANEL, load_panel, store_panel
 from distgraph.nn.group import Group
 from distgraph.sampling.compaction import compact
-from distgraph.threads import VECTORS_PER_THREAD, in_parts
+from distgraph.threads import VECTORS_PER_THREAD, in_parts, thread_count
 
-ROWS_AHEAD = 16
+ROWS_AHEAD, ROWS_IN_CACHE = 16, 2048
+Piece = tuple[Floats, Nodes]
+"""Some rows of a matrix."""
 
 
 def owned_nodes(count: int, group: Group) -> Nodes:
@@ -37,29 +41,45 @@ class Exchange:
         """The nodes' rows, given this worker's part of the matrix."""
         if self.group.size == 1:
             return take_rows(local, self.rows)
-        pieces = self._deliver(local, self.rows, self.served, self.asked)
         fetched = np.empty((len(self.order), *local.shape[1:]), np.float32)
-        _merge(fetched, self.order, pieces)
+        pieces = self._deliver(local, _split(self.rows, self.served), self.asked)
+        for places, piece in zip(_split(self.order, self.asked), pieces, strict=True):
+            _move(*piece, fetched, places)
         return fetched
 
-    def send_back(self, values: Floats) -> tuple[Nodes, Floats]:
-        """Given a value for each distinct node: distinct local rows, and their sums."""
+    def send_back(self, values: Floats) -> Iterator[tuple[Nodes, Floats]]:
+        """Given a value for each of the distinct, ascending nodes: distinct local rows, and their sums.
+
+        They come in runs that stay in the processor's cache, and each lasts until the next.
+        """
         if self.group.size == 1:
-            return self.rows, values
-        rows, slots = self.distinct()
-        sums = np.empty((len(rows), values.shape[1]), np.float32)
-        _merge(sums, slots, self._deliver(values, self.order, self.asked, self.served))
-        return rows, sums
+            yield self.rows, values
+            return
+        pieces = self._deliver(values, _split(self.order, self.asked), self.served)
+        (rows, slots), size = self.distinct(), ROWS_IN_CACHE if thread_count() == 1 else VECTORS_PER_THREAD * thread_count()
+        room = np.empty((size, values.shape[1]), np.float32)
+        for start in range(0, len(rows), size):
+            sums = room[: len(rows) - start]
+            sums.fill(0)
+            for (matrix, given), places in zip(pieces, _split(slots, self.served), strict=True):
+                span = slice(*places.searchsorted(np.int32([start, start + size])))
+                _move(matrix, given[span], sums, places[span] - start, add=True)
+            yield rows[start : start + size], sums
 
     def distinct(self) -> tuple[Nodes, Nodes]:
         """Of `rows`, and where each of those is among them."""
         return compact(self.rows, int(self.rows.max(initial=0)) + 1)
 
-    def _deliver(
-        self, matrix: Floats, rows: Nodes, send: list[int], receive: list[int]
-    ) -> list[Floats]:
-        parcel = self.group.parcel((len(rows), *matrix.shape[1:]), np.float32)
-        return self.group.deliver(take_rows(matrix, rows, parcel), send, receive)
+    def _deliver(self, matrix: Floats, rows: list[Nodes], receive: list[int]) -> list[Piece]:
+        """Send each worker its `rows` of the matrix. This one's stay where they are."""
+        group, own = self.group, rows[self.group.rank]
+        rows[group.rank] = own[:0]
+        sent, receive = np.concatenate(rows), [n * (r != group.rank) for r, n in enumerate(receive)]
+        parcel = take_rows(matrix, sent, group.parcel((len(sent), *matrix.shape[1:]), np.float32))
+        received = group.deliver(parcel, list(map(len, rows)), receive)
+        pieces = [(piece, np.arange(len(piece), dtype=np.int32)) for piece in received]
+        pieces[group.rank] = matrix, own
+        return pieces
 
 
 @dataclass(frozen=True)
@@ -80,52 +100,44 @@ class NodeRows:
 
 def take_rows(matrix: Floats, rows: Nodes, taken: Floats | None = None) -> Floats:
     taken = np.empty((len(rows), *matrix.shape[1:]), np.float32) if taken is None else taken
-    if len(rows):
-        source, target = matrix.reshape(len(matrix), -1), taken.reshape(len(rows), -1)
-        in_parts(lambda a, b: _take(source, rows[a:b], target[a:b]), len(rows), VECTORS_PER_THREAD)
+    _move(matrix, rows, taken, np.arange(len(rows), dtype=np.int32))
     return taken
 
 
 def add_rows(sums: Floats, rows: Nodes, values: Floats) -> None:
-    _add(sums, np.ones(len(sums), np.bool_), rows, values)
+    """`rows` may repeat."""
+    _copy(values, np.arange(len(rows), dtype=np.int32), sums, rows, True)
 
 
-def _merge(sums: Floats, places: Nodes, pieces: list[Floats]) -> None:
-    """Row p of `sums` becomes the sum of the pieces' rows whose place is p. No row lacks one."""
-    seen, start = np.zeros(len(sums), np.bool_), 0
-    for piece in filter(len, pieces):
-        own = places[start : (start := start + len(piece))]
-        _add(sums.reshape(len(sums), -1), seen, own, piece.reshape(len(piece), -1))
+def _split(items: Nodes, counts: list[int]) -> list[Nodes]:
+    return [items[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
-@kernel
-def _add(sums: Floats, seen: Array, places: Nodes, values: Floats) -> None:
-    width = values.shape[1]
-    whole = width - width % PANEL
-    for i in range(len(places)):
-        prefetch_row(sums, places[min(i + ROWS_AHEAD, len(places) - 1)])
-        row = np.int64(places[i])
-        again, seen[row] = seen[row], True
-        for column in range(0, whole, PANEL):
-            at, part = row * width + column, load_panel(values, i * width + column)
-            store_panel(sums, at, load_panel(sums, at) + part if again else part)
-        for column in range(np.uint64(whole), np.uint64(width)):
-            sums[row, column] = (
-                sums[row, column] + values[i, column] if again else values[i, column]
-            )
+def _move(matrix: Floats, rows: Nodes, out: Floats, places: Nodes, *, add: bool = False) -> None:
+    """To distinct places."""
+    if len(rows):
+        source, target = matrix.reshape(len(matrix), -1), out.reshape(len(out), -1)
+        in_parts(
+            lambda a, b: _copy(source, rows[a:b], target, places[a:b], add),
+            len(rows),
+            VECTORS_PER_THREAD,
+        )
 
 
 @kernel
-def _take(matrix: Floats, rows: Nodes, taken: Floats) -> None:
+def _copy(matrix: Floats, rows: Nodes, out: Floats, places: Nodes, add: bool) -> None:
     width = matrix.shape[1]
     whole = width - width % PANEL
     for i in range(len(rows)):
-        prefetch_row(matrix, rows[min(i + ROWS_AHEAD, len(rows) - 1)])
-        row = np.int64(rows[i])
+        ahead, row, place = min(i + ROWS_AHEAD, len(rows) - 1), rows[i], places[i]
+        prefetch_row(matrix, rows[ahead])
+        prefetch_row(out, places[ahead])
         for column in range(0, whole, PANEL):
-            store_panel(taken, i * width + column, load_panel(matrix, row * width + column))
+            at, part = place * width + column, load_panel(matrix, row * width + column)
+            store_panel(out, at, load_panel(out, at) + part if add else part)
         for column in range(np.uint64(whole), np.uint64(width)):
-            taken[i, column] = matrix[np.uint64(row), column]
+            value = matrix[np.uint64(row), column]
+            out[np.uint64(place), column] = out[np.uint64(place), column] + value if add else value
 
 
 @kernel

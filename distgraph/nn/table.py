@@ -41,7 +41,8 @@ class Table:
 
         `gradient` is averaged over workers, as DDP does for dense weights.
         """
-        self.apply(*exchange.send_back(array_of(gradient.cpu())), 1 / exchange.group.size, pace)
+        for rows, sums in exchange.send_back(array_of(gradient.cpu())):
+            self.apply(rows, sums, 1 / exchange.group.size, pace)
 
     def flush(self) -> None:
         """Before `weights` and `moments` are read while training, in case a device is ahead."""
