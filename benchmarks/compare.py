@@ -20,7 +20,15 @@ from runs import Timing
 import distgraph
 
 PAGE = runs.HERE.parent / "docs" / "benchmarks.md"
-HEADER = ["", "distgraph", "DGL 2.3", "PyG 2.7", "Times (range)", "Target", "Peak MiB, in that order"]
+HEADER = [
+    "",
+    "distgraph",
+    "DGL 2.3",
+    "PyG 2.7",
+    "Times (range)",
+    "Target",
+    "Peak MiB, in that order",
+]
 STEPS, PEER_STEPS = 50, 20
 ROUTES = {
     "sample": {
@@ -59,7 +67,9 @@ class Comparison:
         def ours():
             return [self.our_training(f"model.name={model}", f"model.dropout={dropout}")]
 
-        rounds = self.in_turn(ours, job, flags=["--steps", PEER_STEPS, *["--dropout"] * bool(dropout)])
+        rounds = self.in_turn(
+            ours, job, flags=["--steps", PEER_STEPS, *["--dropout"] * bool(dropout)]
+        )
         return [row(f"{label}, seeds", [each[0] for each in rounds], 3)]
 
     def distribution(self):
@@ -71,7 +81,11 @@ class Comparison:
             layouts["DistDGL 2.3, 2 servers and 2 trainers"] = self.distdgl
         rounds = [[time().rate for time in layouts.values()] for _ in range(self.options.rounds)]
         rows = [
-            [label, f"{median(rates[n] for rates in rounds):,.0f}", spread([r[n] / r[0] for r in rounds], 2)]
+            [
+                label,
+                f"{median(rates[n] for rates in rounds):,.0f}",
+                spread([r[n] / r[0] for r in rounds], 2),
+            ]
             for n, label in enumerate(layouts)
         ]
         header = ["R-GraphSAGE on two cores", "Seeds a second", "Share of one process (range)"]
@@ -93,7 +107,9 @@ class Comparison:
         return rounds
 
     def peer(self, name, job, route, cases, flags):
-        found = runs.peer(getattr(self.options, name), name, self.tables, job, "--route", route, *flags)
+        found = runs.peer(
+            getattr(self.options, name), name, self.tables, job, "--route", route, *flags
+        )
         unit, mib = (1, found["peak_rss_mib"]) if found["unit"] == "seeds" else (1e6, 0)
         return [Timing(found.get(case, found)["units_per_wall_s"] / unit, mib) for case in cases]
 

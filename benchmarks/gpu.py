@@ -42,7 +42,9 @@ def busy_share(train):
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], schedule=plan) as trace:
         train(observe=lambda event: isinstance(event, Stepped) and trace.step(), steps=3 * PROFILED)
     events = [event for event in trace.events() if not event.is_user_annotation]
-    spans = sorted((e.time_range.start, e.time_range.end) for e in events if e.device_type.name == "CUDA")
+    spans = sorted(
+        (e.time_range.start, e.time_range.end) for e in events if e.device_type.name == "CUDA"
+    )
     busy = reached = 0
     for start, end in spans:
         busy, reached = busy + max(0, end - max(start, reached)), max(reached, end)
@@ -78,7 +80,9 @@ def main():
         if options.pyg:
             for route in ("spmm", "scatter"):
                 flags = "train", "--route", route, "--device", device, "--steps", STEPS
-                rate = runs.peer(options.pyg, "pyg", tables, *flags, cores=cores)["units_per_wall_s"]
+                rate = runs.peer(options.pyg, "pyg", tables, *flags, cores=cores)[
+                    "units_per_wall_s"
+                ]
                 print(f"r-graphsage in PyG, {route}: {rate:,.0f} seeds a second (target: 3 times)")
         for model, dropout in MODELS.items():
             chosen = f"model.name={model}", f"model.dropout={dropout}"
@@ -88,8 +92,12 @@ def main():
                 found = losses(tables, folder, *keys)
                 apart = max(abs(a - b) for a, b in zip(found, expected, strict=True))
                 rate = runs.train(tables, folder / "store", STEPS, *keys, cores=cores).rate
-                print(f"{model}, {name}: {rate:,.0f} seeds a second, loss {apart:.1e} from the CPU's")
-        share = busy_share(lambda **given: losses(tables, folder, CACHED, f"cluster.device={device}", **given))
+                print(
+                    f"{model}, {name}: {rate:,.0f} seeds a second, loss {apart:.1e} from the CPU's"
+                )
+        share = busy_share(
+            lambda **given: losses(tables, folder, CACHED, f"cluster.device={device}", **given)
+        )
         print(f"r-graphsage keeps the GPU busy for {share:.0%} of a step (target: 80%)")
         beyond_memory(tables, folder, device)
 

@@ -1,4 +1,4 @@
-"""One timed process, of distgraph or of a peer, on the workload that compare.py and gpu.py share."""
+"""One timed process, of distgraph or of a peer, on the workload of compare.py and gpu.py."""
 
 import json
 import os
@@ -56,7 +56,9 @@ def train(tables, store, steps, *keys, cores=1):
         output_of([sys.executable, "-m", "distgraph", "train", CONFIG, *keys], cores)
         metrics = json.loads(Path(output, "metrics.json").read_text())
     last = metrics["history"][-1]
-    return Timing(last["examples"] / last["seconds"], max(metrics["peak_memory"]["workers"]) / 2**20)
+    return Timing(
+        last["examples"] / last["seconds"], max(metrics["peak_memory"]["workers"]) / 2**20
+    )
 
 
 def write_table(page, name, header, rows):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from distgraph.errors import InputError, RunError
-from distgraph.threads import set_threads
+from distgraph.threads import set_threads, spin_briefly
 
 if TYPE_CHECKING:
     from distgraph.building.given import GivenTables
@@ -34,6 +34,7 @@ def train(config: ConfigSource, *overrides: str, progress: bool = True) -> dict[
     Returns:
         The contents of metrics.json.
     """
+    spin_briefly()
     from distgraph.building.given import given_config
     from distgraph.config import load_config
     from distgraph.pipeline import run

@@ -13,6 +13,7 @@ import typer
 from distgraph.errors import InputError, RunError, WithheldError
 from distgraph.serving import commands
 from distgraph.serving.embedding.command import embed
+from distgraph.threads import spin_briefly
 
 if TYPE_CHECKING:
     from distgraph.config import Config
@@ -234,6 +235,7 @@ def _spare_full_collections() -> None:
 
 def main() -> None:
     _spare_full_collections()
+    spin_briefly()
     try:
         app(prog_name="distgraph")
     except Exception as error:

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import codegen, types
 from numba.extending import intrinsic, models, overload, register_model
 
-from distgraph.jit import Kernel
+from distgraph.jit import Kernel, lean_kernel
 
 LANES = 8
 # The features by which Numba keys its cache, so that stored code and this number agree.
@@ -109,6 +109,23 @@ def _sum_of(_context: Any, lanes: Any) -> Any:
     return types.float32(lanes), generate
 
 
+def _positive(_context: Any, lanes: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        above = builder.fcmp_unordered(">", values[0], _vector(lanes)(None))
+        return builder.zext(builder.bitcast(above, ir.IntType(lanes.count)), ir.IntType(64))
+
+    return types.uint64(lanes), generate
+
+
+def _masked(_context: Any, lanes: Any, bits: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        word = builder.trunc(values[1], ir.IntType(lanes.count))
+        chosen = builder.bitcast(word, ir.VectorType(ir.IntType(1), lanes.count))
+        return builder.select(chosen, values[0], _vector(lanes)(None))
+
+    return lanes(lanes, types.uint64), generate
+
+
 def _if_greater(_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first, second, *choices = _vectors(context, builder, signature, values)
@@ -143,7 +160,16 @@ load_number: Kernel = intrinsic(_load_number)
 panel_of: Kernel = intrinsic(_panel_of)
 """panel_of(number): that number in every lane."""
 sum_of: Kernel = intrinsic(_sum_of)
+positive: Kernel = intrinsic(_positive)
+"""positive(lanes): a bit for each lane, set if it is above zero or NaN."""
+masked: Kernel = intrinsic(_masked)
+"""masked(lanes, bits): zero where the bit is not set."""
 rounded_product = _operation("fmul")
 """a * b, never fused with a sum that follows."""
 if_greater: Kernel = intrinsic(_if_greater)
 """if_greater(a, b, then, otherwise), lane by lane."""
+
+
+@lean_kernel
+def add_panel(sums: Any, at: int, part: Any) -> None:
+    store_panel(sums, at, load_panel(sums, at) + part)

@@ -27,6 +27,13 @@ def set_threads(count: int) -> None:
     limit_libraries()
 
 
+def spin_briefly() -> None:
+    """Before torch is imported. After each operator its idle threads spin for milliseconds, on the
+    cores that kernels and prefetching need."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
 def thread_count() -> int:
     """The bound: from `set_threads`, else `OMP_NUM_THREADS`, else the usable cores."""
     return _chosen or _default_count()
@@ -54,7 +61,9 @@ def in_parts(work: Callable[[int, int], Result], size: int, grain: int) -> list[
     for part in reversed(range(1, parts)):
         if others[part - 1].cancel():
             results[part] = work(*spans[part])
-    return [results[part] if part in results else others[part - 1].result() for part in range(parts)]
+    return [
+        results[part] if part in results else others[part - 1].result() for part in range(parts)
+    ]
 
 
 @cache

@@ -12,7 +12,7 @@ from torch.nn.functional import elu, layer_norm
 from distgraph import threads
 from distgraph.arrays import offsets_from
 from distgraph.nn import affine as operators
-from distgraph.nn import relational, sparse
+from distgraph.nn import relational, runner, sparse
 from distgraph.nn.affine import Term, affine
 from distgraph.nn.dropout import Dropout
 from distgraph.nn.sparse import SparseMatrix, shared
@@ -28,6 +28,7 @@ WIDTHS = st.sampled_from([64, 192])
 def kernels_for_few_rows():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(operators, "FEWEST_ROWS", 1)
+        patch.setattr(runner, "FEWEST_POOLED", 1)
         patch.setattr(threads, "_chosen", 3)
         for module in (operators, relational):
             patch.setattr(module, "ROWS_PER_THREAD", 30)
@@ -76,6 +77,20 @@ def test_affine_maps_of_stored_learned_and_unmapped_rows(rows, width, depth, rel
     total = a @ first.double() + b + c @ second.double() + bias
     oracle = (total.relu() if relu else total) * mask(then, total.shape)
     assert_same(ours, oracle, [learned, plain, bias, first, second])
+
+
+@given(st.integers(40, 110), WIDTHS, st.booleans(), st.booleans(), RATES)
+def test_a_pool_gives_the_means_of_the_rows(rows, width, mapped, relu, rate):
+    torch.manual_seed(rows)
+    columns, offsets = torch.randint(rows, (30,), dtype=torch.int32), np.array([0, 1, 1, 12, 30])
+    pool, then = SparseMatrix(offsets, columns.numpy(), rows), dropout(rows, 4, rate)
+    values, weight, bias = leaf(rows, width), leaf(width, width), leaf(width)
+    ours = affine([Term(values, weight if mapped else None)], bias, relu=relu, then=then, pool=pool)
+    assert "Affine" in ours.grad_fn.name()
+    total = (values.double() @ weight.double() if mapped else values) + bias
+    each = ((total.relu() if relu else total) * mask(then, total.shape))[columns]
+    oracle = [part.sum(0) / max(1, len(part)) for part in each.split(np.diff(offsets).tolist())]
+    assert_same(ours, torch.stack(oracle), [values, bias, *[weight] * mapped])
 
 
 def test_a_nan_passes_the_fused_relu():
@@ -134,6 +149,7 @@ def test_training_is_the_same_with_and_without_the_kernels(tmp_path, monkeypatch
     keys += ["model.width=64"]
     fused = train(config, *keys)
     monkeypatch.setattr(operators, "FEWEST_ROWS", 10**9)
+    monkeypatch.setattr(runner, "FEWEST_POOLED", 10**9)
     plain = train(config, *keys, f"output={tmp_path / 'plain'}")
     np.testing.assert_allclose(losses(fused), losses(plain), rtol=1e-4)
     found, expected = (embeddings_in(tmp_path / name)[1] for name in ("out", "plain"))

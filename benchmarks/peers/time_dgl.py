@@ -91,7 +91,9 @@ def partition(tables, route):
         target, x, labels, ids = T.read_labelled(tables)
         graph.nodes[target].data.update(features=x, label=labels)
         if T.options.keep:
-            graph.nodes[target].data["train"] = torch.zeros_like(labels).index_fill(0, ids["train"], 1).byte()
+            graph.nodes[target].data["train"] = (
+                torch.zeros_like(labels).index_fill(0, ids["train"], 1).byte()
+            )
         original, _ = dgl.distributed.partition_graph(
             graph, "graph", parts, out, part_method=route, return_mapping=True
         )

@@ -1,4 +1,4 @@
-"""Time R-GraphSAGE on DistDGL, with two servers and two trainers: python time_distdgl.py TABLES train.
+"""Time R-GraphSAGE on DistDGL's two servers and two trainers: python time_distdgl.py TABLES train.
 
 Needs environment-dgl.yml and `unshare`. Each of the two "machines" is a mount namespace with a
 /dev/shm of its own. PARTS in the environment names a folder from `time_dgl.py TABLES partition
@@ -62,12 +62,17 @@ def train(tables, route):
 
     sparse = dgl.distributed.optim.SparseAdam(list(tables.values()), lr=0.01)
     result = T.time_training(model, sparse, forward, batches)
-    return {"units_per_wall_s": MACHINES * result["units_per_wall_s"], "last_loss": result["last_loss"]}
+    return {
+        "units_per_wall_s": MACHINES * result["units_per_wall_s"],
+        "last_loss": result["last_loss"],
+    }
 
 
 def launch():
     own = shlex.join([sys.executable, *sys.argv])
-    script = f"mount -t tmpfs none /dev/shm; DGL_ROLE=server {own} >&2 & DGL_ROLE=client {own}; wait"
+    script = (
+        f"mount -t tmpfs none /dev/shm; DGL_ROLE=server {own} >&2 & DGL_ROLE=client {own}; wait"
+    )
     with tempfile.TemporaryDirectory() as folder:
         addresses = Path(folder, "addresses")
         addresses.write_text("".join(f"127.0.0.1 {30050 + 10 * n}\n" for n in range(MACHINES)))

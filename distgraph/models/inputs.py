@@ -84,7 +84,7 @@ class InputMap(nn.Module):
             else:
                 dropout = context.dropping(self.dropout, site)
                 terms.append(Term(values, self.weights.get(site), dropout))
-        return affine(terms, total, relu=relu, then=then)
+        return affine(terms, total, relu=relu, then=then, pool=context.pool)
 
 
 class JoinedInputs(nn.Module):

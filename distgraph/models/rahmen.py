@@ -56,7 +56,7 @@ class Rahmen(Model):
             widths[node_type] = module.width + len(MOTIFS) * len(motifs)
             compute = partial(_with_motifs, module) if motifs else module
             dropped = partial(_dropped, compute, settings.dropout)
-            return Stage(f"input/{node_type}", node_type, motifs + shared, dropped)
+            return Stage(f"input/{node_type}", node_type, motifs + shared, dropped, pooled=mapped)
 
         @cache
         def after(depth: int, node_type: str) -> Stage:
@@ -111,8 +111,9 @@ class RahmenLayer(nn.Module):
         maps = self.neighbours.flatten(0, 1).unbind()
         for step, near in zip(steps, around, strict=True):
             number, incoming = self.number[step.relation], step.reverse and step.start == step.end
-            links = near.links.of_block(number, count) if near.values.dim() == 3 else near.links
-            terms[number].append(Term(links @ near.values, maps[incoming * count + number]))
+            shared = near.values.dim() == 2
+            mean = near.mean() if shared else near.links.of_block(number, count) @ near.values
+            terms[number].append(Term(mean, maps[incoming * count + number]))
         totals, then = [affine(each, self.bias) for each in terms], context.dropping(rate, "output")
         if self.attention == "none":
             return then(activate(totals, self.norm, own.new_empty(count, len(self.bias), 0))[0])

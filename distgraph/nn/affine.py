@@ -1,7 +1,8 @@
 """A sum of linear maps with its dropout, bias and ReLU: most of a model's arithmetic."""
 
-from collections.abc import Sequence
-from functools import partial
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from distgraph.lanes import PANEL
 from distgraph.nn import affine_kernels as kernels
 from distgraph.nn.dropout import NO_DROPOUT, Drop, Dropout
 from distgraph.nn.handover import array_of, for_kernels, put, rows_of
+from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.features import StoredRows
 from distgraph.store.buffers import read_only
-from distgraph.threads import in_parts
+from distgraph.threads import in_parts, thread_count
 
 FEWEST_ROWS = 512
 """Below this torch is as fast, and small graphs need not wait for the kernels to compile."""
@@ -22,7 +24,8 @@ LARGEST_WEIGHT = 1 << 17
 """A larger matrix does not stay in the processor's cache."""
 ROWS_PER_THREAD = 2048
 NOTHING, NO_NUMBERS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
-NO_STARTS = np.empty(0, np.int64)
+NO_STARTS, NO_SIGNS = np.empty(0, np.int64), np.empty((0, 0), np.uint64)
+NO_POOL = NO_STARTS, np.empty(0, np.int32), NO_NUMBERS
 
 
 class Term(NamedTuple):
@@ -34,19 +37,33 @@ class Term(NamedTuple):
 
 
 def affine(
-    terms: Sequence[Term], bias: torch.Tensor, *, relu: bool = False, then: Dropout = NO_DROPOUT
+    terms: Sequence[Term],
+    bias: torch.Tensor,
+    *,
+    relu: bool = False,
+    then: Dropout = NO_DROPOUT,
+    pool: SparseMatrix | None = None,
 ) -> torch.Tensor:
-    """then(relu(bias + Σ terms)), [n, width]. The bias may have a row for each of the n."""
+    """pool @ then(relu(bias + Σ terms)). The bias may have a row for each row of the terms."""
     if terms and bias.dim() == 1 and all(_suits_kernels(term, bias) for term in terms):
+        # Each thread adds to a result of its own, so a pool is fused only if it is much smaller.
+        fused = (
+            pool
+            if pool and len(terms) == 1 and 2 * thread_count() * len(pool) < pool.width
+            else None
+        )
         pairs = (part for term in terms for part in term[:2])
-        return _Affine.apply([term.dropout.plain for term in terms], relu, then.plain, bias, *pairs)
+        before = [term.dropout.plain for term in terms]
+        total = _Affine.apply(before, relu, then.plain, fused, bias, *pairs)
+        return total if pool is None or fused else pool @ total
     total = bias
     for values, weight, dropout in terms:
         if isinstance(values, StoredRows):
             values = put(values.read(), bias.device).to(bias)
         values = dropout(values)
         total = total + values if weight is None else torch.addmm(total, values, weight)
-    return then(total.relu_() if relu else total)
+    total = then(total.relu_() if relu else total)
+    return total if pool is None else pool @ total
 
 
 def product(
@@ -88,33 +105,52 @@ def _source(values: torch.Tensor | StoredRows) -> kernels.Source:
 class _Affine(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, before: list[Drop], relu: bool, then: Drop, bias: torch.Tensor, *pairs: Any
+        ctx: Any,
+        before: list[Drop],
+        relu: bool,
+        then: Drop,
+        pool: SparseMatrix | None,
+        bias: torch.Tensor,
+        *pairs: Any,
     ) -> torch.Tensor:
-        out = bias.new_empty((len(pairs[0]), len(bias)))
-        start, weights = array_of(bias), pairs[1::2]
-        ctx.terms, ctx.end = list(zip(map(_source, pairs[::2]), before, strict=True)), (relu, then)
-        for number, term in enumerate(ctx.terms):
-            end = ctx.end if number == len(before) - 1 else (False, NO_DROPOUT.plain)
-            weight = NOTHING if weights[number] is None else array_of(weights[number])
-            work = partial(kernels.forward, *term, weight, start, *end, out.numpy())
-            in_parts(work, len(out), ROWS_PER_THREAD)
+        rows, width, start = len(pairs[0]), len(bias), array_of(bias)
+        signs = np.empty((rows, width // PANEL), np.uint64) if relu else NO_SIGNS
+        ctx.rows, ctx.finish = rows, (signs, then, pool.by_column if pool else NO_POOL)
+        ctx.terms = list(zip(map(_source, pairs[::2]), before, strict=True))
+        ctx.save_for_backward(*pairs[1::2])
+        out = bias.new_empty((0 if pool else rows, width))
+        for term, weight in zip(ctx.terms, pairs[1::2], strict=True):
+            finish = ctx.finish if term is ctx.terms[-1] else (NO_SIGNS, NO_DROPOUT.plain, NO_POOL)
+            matrix = NOTHING if weight is None else array_of(weight)
+            work = partial(kernels.forward, term[0], term[1], matrix, start, finish)
+            if pool:
+                return _total(
+                    in_parts(partial(_pooled, work, (len(pool), width)), rows, ROWS_PER_THREAD)
+                )
+            in_parts(partial(work, out.numpy()), rows, ROWS_PER_THREAD)
             start = NO_NUMBERS
-        ctx.save_for_backward(out if relu else None, *weights)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        out, *weights = ctx.saved_tensors
-        end = *ctx.end, NOTHING if out is None else rows_of(out), rows_of(gradient)
-        gradients: list[torch.Tensor | None] = []
-        for term, weight, wanted in zip(
-            ctx.terms, weights, ctx.needs_input_grad[4::2], strict=True
-        ):
-            to_values = gradient.new_empty((len(gradient) * wanted, term[0][0].shape[1]))
+        flow, gradients = rows_of(gradient), []
+        each = zip(ctx.terms, ctx.saved_tensors, ctx.needs_input_grad[5::2], strict=True)
+        for term, weight, wanted in each:
+            to_values = gradient.new_empty((ctx.rows * wanted, term[0][0].shape[1]))
             transposed = NOTHING if weight is None else array_of(weight.T)
-            work = partial(kernels.backward, *term, transposed, *end, to_values.numpy())
-            parts: list[Floats] = in_parts(work, len(gradient), ROWS_PER_THREAD)
-            totals = torch.from_numpy(sum(parts[1:], parts[0]))
+            work = partial(
+                kernels.backward, term[0], term[1], transposed, ctx.finish, flow, to_values.numpy()
+            )
+            totals = _total(in_parts(work, ctx.rows, ROWS_PER_THREAD))
             gradients += [to_values if wanted else None, None if weight is None else totals[:-1]]
         del ctx.terms  # as autograd frees what it saved
-        return None, None, None, totals[-1], *gradients
+        return None, None, None, None, totals[-1], *gradients
+
+
+def _pooled(work: Callable[..., None], shape: tuple[int, int], first: int, last: int) -> Floats:
+    work(out := kernels.aligned_zeros(*shape), first, last)
+    return out
+
+
+def _total(parts: list[Floats]) -> torch.Tensor:
+    return torch.from_numpy(reduce(operator.iadd, parts))

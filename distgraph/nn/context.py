@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -27,10 +26,12 @@ class Neighbourhood:
     A stage's reads of one source share `nodes` and `values`.
     """
     links: SparseMatrix
+    means: torch.Tensor | None = None
+    """From a pooled stage, whose `values` are of no use."""
 
     def mean(self) -> torch.Tensor:
         """Zero for a node without neighbours."""
-        return self.links @ self.values
+        return self.links @ self.values if self.means is None else self.means
 
     def any(self) -> torch.Tensor:
         """[nodes, 1]: 1 for a node that has neighbours, else 0."""
@@ -58,10 +59,8 @@ class Context:
     watch: Callable[[Sequence[str], torch.Tensor], None] | None = None
     """Where set, a stage that mixes views or relations calls it with their names and the weights
     that it gives them: [nodes, sources], or [nodes, outputs, sources] for multi-embeddings."""
-
-    @classmethod
-    def of(cls, stage: Stage, nodes: Nodes, key: int | None, watcher: Watcher | None) -> "Context":
-        return cls(nodes, key, watcher and partial(watcher, stage, nodes))
+    pool: SparseMatrix | None = None
+    """For a pooled stage: what its readers want, as a product with its vectors."""
 
     def site_key(self, site: str) -> int | None:
         return None if self.key is None else derive_key(self.key, site)

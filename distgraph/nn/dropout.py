@@ -9,7 +9,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from distgraph.arrays import Array, Floats, Nodes, Offsets
-from distgraph.jit import Kernel, float_kernel, kernel
+from distgraph.jit import Kernel, kernel, lean_kernel
 from distgraph.lanes import PANEL, everywhere, load_panel, store_panel
 from distgraph.nn.handover import for_kernels, put, rows_of, shifted, signed
 from distgraph.sampling.keys import draw, draws
@@ -104,7 +104,7 @@ keep: Kernel = intrinsic(_keep)
 probability `rate` and else by 1 / (1 - rate). The hash has 32 bits, so that it vectorises."""
 
 
-@float_kernel
+@lean_kernel
 def stream_of(drop: Drop, row: int) -> np.uint64:
     return draw(drop[1], drop[0][row]) if drop[2] else np.uint64(0)
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from distgraph.arrays import Floats
-from distgraph.jit import float_kernel, kernel
-from distgraph.lanes import PANEL, if_greater, load_panel, panel_of, store_panel, sum_of
+from distgraph.jit import kernel, lean_kernel
+from distgraph.lanes import PANEL, add_panel, if_greater, load_panel, panel_of, store_panel, sum_of
 from distgraph.nn.affine_kernels import aligned_zeros
 from distgraph.nn.dropout import Drop, keep, stream_of
 
 
-@kernel
+@lean_kernel
 def activate(
     totals: Floats,
     scale: Floats,
@@ -72,11 +72,11 @@ def activate_back(
             for key in range(len(keys)):
                 at, weight = key * width + column, to_asked[key, node]
                 flow = flow + load_panel(keys, at) * weight
-                _add(sums, at, value * weight)
+                add_panel(sums, at, value * weight)
             flow = flow * if_greater(value, 0, 1, value + 1)
             normal = (load_panel(totals, row + column) - mean) * factor
-            _add(sums, end + column, flow * normal)
-            _add(sums, end + width + column, flow)
+            add_panel(sums, end + column, flow * normal)
+            add_panel(sums, end + width + column, flow)
             flow = flow * load_panel(scale, column)
             plain, along = plain + flow, along + flow * normal
             store_panel(to_totals, row + column, flow)
@@ -88,7 +88,7 @@ def activate_back(
     return sums
 
 
-@kernel
+@lean_kernel
 def mix(weights: Floats, vectors: Floats, then: Drop, out: Floats, first: int, last: int) -> None:
     count, width = vectors.shape[1:]
     for node in range(first, last):
@@ -132,7 +132,7 @@ def mix_back(
                 to_weights[node, output, source] = _dot(vectors, own, flow, output * width, width)
 
 
-@float_kernel
+@lean_kernel
 def _dot(left: Floats, left_at: int, right: Floats, right_at: int, width: int) -> np.float32:
     total = panel_of(0)
     for column in range(0, width, PANEL):
@@ -140,12 +140,7 @@ def _dot(left: Floats, left_at: int, right: Floats, right_at: int, width: int) -
     return sum_of(total)
 
 
-@float_kernel
-def _add(sums: Floats, at: int, part: Any) -> None:
-    store_panel(sums, at, load_panel(sums, at) + part)
-
-
-@float_kernel
+@lean_kernel
 def _expm1(x: Any) -> Any:
     """For x <= 0: a series for x / 32, then five times e^2y - 1 = (e^y - 1)(e^y + 1)."""
     y = if_greater(-20, x, -20, x) * (1 / 32)

@@ -48,7 +48,7 @@ class Exchange:
         return fetched
 
     def send_back(self, values: Floats) -> Iterator[tuple[Nodes, Floats]]:
-        """Given a value for each of the distinct, ascending nodes: distinct local rows, and their sums.
+        """Given a value for each of the ascending nodes: distinct local rows, and their sums.
 
         They come in runs that stay in the processor's cache, and each lasts until the next.
         """
@@ -56,13 +56,16 @@ class Exchange:
             yield self.rows, values
             return
         pieces = self._deliver(values, _split(self.order, self.asked), self.served)
-        (rows, slots), size = self.distinct(), ROWS_IN_CACHE if thread_count() == 1 else VECTORS_PER_THREAD * thread_count()
+        (rows, slots), size = (
+            self.distinct(),
+            ROWS_IN_CACHE if thread_count() == 1 else VECTORS_PER_THREAD * thread_count(),
+        )
         room = np.empty((size, values.shape[1]), np.float32)
         for start in range(0, len(rows), size):
             sums = room[: len(rows) - start]
             sums.fill(0)
             for (matrix, given), places in zip(pieces, _split(slots, self.served), strict=True):
-                span = slice(*places.searchsorted(np.int32([start, start + size])))
+                span = slice(*places.searchsorted(np.array([start, start + size], np.int32)))
                 _move(matrix, given[span], sums, places[span] - start, add=True)
             yield rows[start : start + size], sums
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import torch
 from distgraph.arrays import Array, Floats, Nodes
 from distgraph.nn.context import Context, Neighbourhood, Watcher
 from distgraph.nn.group import Group, mean_over_workers
-from distgraph.nn.handover import put
+from distgraph.nn.handover import CPU, put
 from distgraph.nn.rows import Exchange, NodeRows
-from distgraph.nn.sparse import SparseMatrix, shared
+from distgraph.nn.sparse import SparseMatrix, shared, stacked
 from distgraph.nn.table import Table
 from distgraph.sampling.features import StoredRows
 from distgraph.sampling.hiding import Newcomers
@@ -37,12 +38,16 @@ from distgraph.sampling.stages import (
 )
 from distgraph.store.reader import Store
 
+FEWEST_POOLED = 16_384
+"""Fewer vectors stay in the processor's cache anyway."""
+
 
 class Inputs:
     """A plan as operators."""
 
     def __init__(self, plan: Plan, repeats: Mapping[str, Array] | None = None) -> None:
         self.plan, self._repeats = plan, repeats or {}
+        self._pools: dict[Stage, tuple[SparseMatrix, dict[Read, int]]] = {}
         self.links: dict[Hashable, SparseMatrix] = {
             tap: SparseMatrix(
                 offsets, plan.slots[tap], len(plan.nodes[source]), plan.shares.get(tap)
@@ -51,6 +56,24 @@ class Inputs:
             for tap, source in taps(read).items()
         }
         self.attributes = {read: _operand(read, reply) for read, reply in plan.attributes.items()}
+
+    def pool(self, stage: Stage) -> tuple[SparseMatrix, dict[Read, int]]:
+        """The rows that each reader wants of a stage, one under another, and their numbers."""
+        if stage not in self._pools:
+            size, slots = len(self.plan.nodes[stage]), self.plan.slots
+            parts = {
+                read: self.links[read]
+                if read in self.links
+                else SparseMatrix.picking(slots[read], size)
+                for reader in self.plan.nodes
+                for read in reader.reads
+                if stage in taps(read).values()
+            }
+            self._pools[stage] = (
+                stacked(list(parts.values())),
+                {r: len(m) for r, m in parts.items()},
+            )
+        return self._pools[stage]
 
     def repeats(self, node_type: str, seeds: int) -> Floats:
         """How many examples each of a type's seeds stands for."""
@@ -77,6 +100,8 @@ class Pass:
     outputs: dict[Stage, torch.Tensor] = field(default_factory=dict)
     fetched: list[tuple[Table, Exchange, torch.Tensor]] = field(default_factory=list)
     """Table rows that were read. After the backward pass they hold their gradients."""
+    pooled: dict[Hashable, torch.Tensor] = field(default_factory=dict)
+    """By read, what pooled stages have given."""
 
 
 class Runner:
@@ -118,7 +143,13 @@ class Runner:
         plan, done = inputs.plan, Pass()
         values: dict[Stage, torch.Tensor] = {}
         for stage in reversed(plan.nodes):
-            values[stage] = shared(self.compute(stage, inputs, values, done, key, newcomers))
+            compute = partial(self.compute, stage, inputs, values, done, key, newcomers)
+            if stage.pooled and len(plan.nodes[stage]) >= FEWEST_POOLED and self.device == CPU:
+                pool, sizes = inputs.pool(stage)
+                values[stage] = compute(pool)
+                done.pooled |= zip(sizes, values[stage].split([*sizes.values()]), strict=True)
+                continue
+            values[stage] = shared(compute())
             if stage in plan.slots:
                 done.outputs[stage] = _select(values[stage], plan.slots[stage])
         return done
@@ -131,6 +162,7 @@ class Runner:
         done: Pass,
         key: int | None = None,
         newcomers: Newcomers | None = None,
+        pool: SparseMatrix | None = None,
     ) -> torch.Tensor:
         """A stage's vectors, from the `values` of its sources' nodes in the plan. Collective."""
         plan = inputs.plan
@@ -144,7 +176,9 @@ class Runner:
             return known * put(seen, self.device)[:, None]
 
         def around(tap: Hashable, source: Stage) -> Neighbourhood:
-            return Neighbourhood(plan.nodes[source], values[source], inputs.links[tap])
+            return Neighbourhood(
+                plan.nodes[source], values[source], inputs.links[tap], done.pooled.get(tap)
+            )
 
         def argument(read: Read) -> Any:
             match read:
@@ -163,6 +197,8 @@ class Runner:
                     derived = put(found, self.device)
                     derived = torch.zeros_like(derived) if plan.too_early else derived
                     return identity(derived) if kind == "structural" else derived
+                case Own() if read in done.pooled:
+                    return done.pooled[read]
                 case Own(source=source):
                     return _select(values[source], plan.slots[read])
                 case Along(source=source):
@@ -176,8 +212,9 @@ class Runner:
 
         given = list(map(argument, stage.reads))
         if key is None:
-            return stage.compute(Context.of(stage, nodes, None, self.watcher), *given)
-        context = Context(nodes, derive_key(key, stage.name))
+            watch = self.watcher and partial(self.watcher, stage, nodes)
+            return stage.compute(Context(nodes, None, watch, pool), *given)
+        context = Context(nodes, derive_key(key, stage.name), pool=pool)
         if not self._bf16:
             return stage.compute(context, *given)
         with torch.autocast(self.device.type, torch.bfloat16):

@@ -9,10 +9,10 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from distgraph.arrays import Floats, Nodes, Offsets
-from distgraph.jit import float_kernel, prefetch_row
-from distgraph.lanes import PANEL, load_panel, store_panel
+from distgraph.jit import float_kernel, kernel, prefetch_row
+from distgraph.lanes import PANEL, add_panel, load_panel
 from distgraph.nn.handover import for_kernels, put, rows_of
-from distgraph.sampling.ragged import spread
+from distgraph.sampling.ragged import Ragged, concatenate, spread
 from distgraph.threads import in_parts
 
 ENTRIES_AHEAD = 12
@@ -43,6 +43,11 @@ class SparseMatrix:
     def owners(self) -> Nodes:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.offsets))
+
+    @cached_property
+    def by_column(self) -> tuple[Offsets, Nodes, Floats]:
+        """The transpose's offsets, columns and weights."""
+        return _transpose(self.offsets, self.columns, self.weights, self.width)
 
     @classmethod
     def picking(cls, slots: Nodes, width: int) -> "SparseMatrix":
@@ -90,6 +95,14 @@ def shared(dense: torch.Tensor) -> torch.Tensor:
     """The same values. Their products with sparse matrices then add up their gradients in one
     array, where autograd would make one as large as `dense` for each."""
     return _Shared.apply(dense) if dense.requires_grad and for_kernels(dense) else dense
+
+
+def stacked(parts: Sequence[SparseMatrix]) -> SparseMatrix:
+    """The rows of each part in turn."""
+    offsets, (columns, weights) = concatenate(
+        [Ragged(m.offsets, (m.columns, m.weights)) for m in parts]
+    )
+    return SparseMatrix(offsets, columns, parts[0].width, weights)
 
 
 def side_by_side(parts: Sequence[tuple[SparseMatrix, int]], width: int) -> SparseMatrix:
@@ -158,7 +171,26 @@ def _spread(
             column, weight = np.int64(columns[np.uint64(entry)]), weights[np.uint64(entry)]
             if low <= column < high:
                 for place in range(0, whole, PANEL):
-                    at, part = column * width + place, load_panel(flow, row * width + place)
-                    store_panel(sums, at, load_panel(sums, at) + part * weight)
+                    part = load_panel(flow, row * width + place)
+                    add_panel(sums, column * width + place, part * weight)
                 for place in range(np.uint64(whole), np.uint64(width)):
                     sums[np.uint64(column), place] += weight * flow[row, place]
+
+
+@kernel
+def _transpose(
+    offsets: Offsets, columns: Nodes, weights: Floats, width: int
+) -> tuple[Offsets, Nodes, Floats]:
+    bounds = np.zeros(width + 2, np.int64)
+    for entry in range(len(columns)):
+        bounds[np.uint64(columns[entry] + 2)] += 1
+    for column in range(width):
+        bounds[column + 2] += bounds[column + 1]
+    rows, moved = np.empty(len(columns), np.int32), np.empty(len(columns), np.float32)
+    for row in range(len(offsets) - 1):
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            cursor = np.uint64(columns[entry] + 1)
+            out = np.uint64(bounds[cursor])
+            bounds[cursor] += 1
+            rows[out], moved[out] = row, weights[entry]
+    return bounds[:-1], rows, moved

@@ -21,6 +21,9 @@ class Stage:
     """Called with a context and one argument for each read; returns a tensor [nodes, ...]."""
     width: int | None = None
     """The numbers in a node's vector, for estimates of memory, where not as in the embeddings."""
+    pooled: bool = False
+    """A promise that `compute` ends in an `InputMap`, and that readers take only their own rows or
+    `mean()`. It can then give those directly, and never hold a vector for each of its nodes."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,7 +67,13 @@ class MvHetGnn(Model):
                 linear = InputMap(reads, width, settings.dropout and input_rate, INPUT_GAIN)
                 self.inputs.append(linear)
                 name = f"input/{node_type}"
-                return Stage(name, node_type, reads, partial(linear, relu=True))
+                return Stage(
+                    name,
+                    node_type,
+                    reads,
+                    partial(linear, relu=True),
+                    pooled=settings.encoder in ("ego-graph", "no-transe"),
+                )
             paths, encoder = views.of(node_type), encoders[layers - 1]
             tops = tuple(encoder.stages(f"level{layers}", paths, partial(after, layers - 1)))
             name, last = f"{layers}/{node_type}", layers == settings.layers

@@ -5,11 +5,10 @@ node's side. The score of any other depends only on similarity and degrees, so a
 of them out.
 """
 
-import numba
 import numpy as np
 
 from distgraph.arrays import Array, Floats, Nodes
-from distgraph.jit import Kernel, float_kernel, prefetch, prefetch_row
+from distgraph.jit import lean_kernel, prefetch, prefetch_row
 from distgraph.serving.ranking.records import (
     CONTACTS,
     INPUTS,
@@ -39,14 +38,7 @@ FEW = 6
 """Most near pairs have no link, and share no more contacts than this."""
 
 
-def _uncounted(function: Kernel) -> Kernel:
-    """A float kernel that allocates nothing. Numba would otherwise count references to each array
-    in the tuples below for every pair, which takes longer than scoring it."""
-    options = float_kernel(function).targetoptions  # type: ignore[attr-defined]
-    return numba.jit(function, **options, cache=True, _nrt=False)
-
-
-@_uncounted
+@lean_kernel
 def offer_near(
     net: Network,
     queries: Queries,
@@ -114,7 +106,7 @@ def offer_near(
                 _offer(best, row, score, node)
 
 
-@_uncounted
+@lean_kernel
 def offer_far(
     net: Network,
     queries: Queries,
@@ -156,7 +148,7 @@ def least_logits(net: Network, low: Floats, high: Floats, floors: Floats, grid: 
     return least
 
 
-@_uncounted
+@lean_kernel
 def _bound(
     net: Network,
     low: Floats,
@@ -189,7 +181,7 @@ def _bound(
                 break
 
 
-@_uncounted
+@lean_kernel
 def _touch(node: int, slots: Nodes, touched: Nodes, sums: Floats, size: int) -> int:
     if slots[np.uint64(node)]:
         return size
@@ -199,7 +191,7 @@ def _touch(node: int, slots: Nodes, touched: Nodes, sums: Floats, size: int) -> 
     return size + 1
 
 
-@_uncounted
+@lean_kernel
 def _follow(
     paths: Paths,
     row: int,
@@ -226,7 +218,7 @@ def _follow(
     return size
 
 
-@_uncounted
+@lean_kernel
 def _describe(sums: Floats, slot: int, both_degrees: float, inputs: Floats) -> None:
     """As `pair_features` does."""
     shared, elsewhere = sums[slot, 0], sums[slot, 6]
@@ -238,7 +230,7 @@ def _describe(sums: Floats, slot: int, both_degrees: float, inputs: Floats) -> N
         inputs[WITHIN + 2 + n] = np.log(ONE + np.sqrt(sums[slot, 3 + n])) if sums[slot, 3] else 0
 
 
-@_uncounted
+@lean_kernel
 def _dot(queries: Queries, row: int, items: Items, place: int) -> np.float32:
     own, other, dot = np.uint64(row), np.uint64(place), np.float32(0)
     for column in range(items.vectors.shape[1]):
@@ -246,7 +238,7 @@ def _dot(queries: Queries, row: int, items: Items, place: int) -> np.float32:
     return dot
 
 
-@_uncounted
+@lean_kernel
 def _score(
     net: Network,
     queries: Queries,
@@ -279,7 +271,7 @@ def _score(
     return score
 
 
-@_uncounted
+@lean_kernel
 def _offer(best: Best, row: int, score: float, node: int) -> None:
     if _is_worse(best.scores[row, 0], best.nodes[row, 0], score, node):
         scores, nodes, at = best.scores[row], best.nodes[row], 0
@@ -293,6 +285,6 @@ def _offer(best: Best, row: int, score: float, node: int) -> None:
         scores[at], nodes[at] = score, node
 
 
-@_uncounted
+@lean_kernel
 def _is_worse(score: float, node: int, other_score: float, other: int) -> bool:
     return score < other_score or (score == other_score and node > other)
