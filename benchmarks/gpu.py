@@ -1,7 +1,7 @@
 """Check and time the GPU path: python benchmarks/gpu.py [--pyg PYTHON] [--scale 1] [--device cuda]
 
 It generates the graph. PYTHON has PyG, pyg-lib and torch-sparse for the same GPU. With
-`--device cpu --scale 0.01` it only shows that the script runs.
+`--device cpu --scale 0.1` it only shows that the script runs.
 """
 
 import argparse

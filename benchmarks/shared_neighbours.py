@@ -2,15 +2,15 @@
 
     python benchmarks/shared_neighbours.py CONFIG [KEY=VALUE ...] --metric auc --target 0.95
 
-Every node takes the neighbours with the smallest random numbers, which the whole batch shares, as
-in LABOR (Balin and Catalyurek, 2023). Each sample stays uniform, and more of them coincide.
+Every node takes the neighbours with the smallest random numbers, which the whole batch shares.
+Each sample stays uniform, and more of them coincide.
 """
 
 import argparse
 import tempfile
 import time
 from contextlib import nullcontext
-from itertools import count, islice
+from itertools import islice
 from statistics import mean
 from unittest import mock
 
@@ -28,7 +28,7 @@ from distgraph.pipeline import open_store, resolve
 from distgraph.reporting.monitor import Monitor
 from distgraph.sampling import planner, queries
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.keys import draw
+from distgraph.sampling.keys import uniform
 from distgraph.sampling.neighbours import sample_neighbours
 from distgraph.training.batches import Batches
 from distgraph.training.learner import Learner
@@ -43,9 +43,10 @@ def redraw(offsets, neighbours, rows, bounds, drawn, key, longest):
     for i, row in enumerate(rows):
         own, chosen = neighbours[offsets[row] : offsets[row + 1]], drawn[bounds[i] : bounds[i + 1]]
         if len(chosen) < len(own) <= longest:
-            least, worst = np.full(len(chosen), np.uint64(2**64 - 1)), 0
+            least, worst = np.ones(len(chosen)), 0
             for neighbour in own:
-                if (number := draw(key, neighbour)) < least[worst]:
+                number = uniform(key, neighbour)
+                if number < least[worst]:
                     least[worst], chosen[worst] = number, neighbour
                     worst = least.argmax()
 
@@ -78,7 +79,7 @@ def trial(config, client, longest, options):
     one_key = (
         mock.patch.object(planner, "derive_key", lambda key, *_: key) if longest else nullcontext()
     )
-    for step in count():
+    for step in range(options.most):
         started = time.process_time()
         with one_key, sharing(longest) if longest else nullcontext():
             prepared = batches.train_batch(step)
@@ -86,9 +87,10 @@ def trial(config, client, longest, options):
         seconds += time.process_time() - started
         rows.append(sum(map(len, prepared.inputs.plan.nodes.values())))
         if (step + 1) % options.every == 0 and (
-            learner.validate(valid)[0][options.metric] >= options.target or step > options.most
+            learner.validate(valid)[0][options.metric] >= options.target
         ):
-            return step + 1, seconds, mean(rows)
+            break
+    return step + 1, seconds, mean(rows)
 
 
 def main():
