@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import psutil
 import torch
 
 from distgraph.allocator import keep_freed_memory, peak_memory, resident_memory
 from distgraph.assembly import assemble
 from distgraph.config import Config
-from distgraph.device.residence import resident
+from distgraph.device.residence import free_memory, resident
 from distgraph.inference.attention import AttentionWatcher
 from distgraph.inference.derived import derive, derived_reads
 from distgraph.inference.evidence import keep_evidence
@@ -98,6 +97,21 @@ def work(
             runner.derived[read] = derive(read, task.client, runner, schedule.seed)
     ramp_steps = RAMP_STEPS if job.warm_start else 1
     progress = _train(job, Learner(model, task, runner, schedule, monitor, ramp_steps), controls)
+    return _finish(job, model, task, runner, progress, controls, shard_memory)
+
+
+def _finish(
+    job: Job,
+    model: Model,
+    task: Task,
+    runner: Runner,
+    progress: Metrics,
+    controls: Controls,
+    shard_memory: Callable[[], list[int]],
+) -> Metrics:
+    """From the trained model to published results."""
+    observe, monitor, group = controls.observe, controls.monitor, runner.group
+    schedule = Schedule.of(job.config.train)
     observe(Began("Embedding all nodes"))
     with monitor.timing("infer"):
         runner.watcher = watcher = AttentionWatcher(job.store)
@@ -118,7 +132,7 @@ def work(
         predictions = part_files(job.output.staging / "predictions", group.rank)
         with monitor.timing("evaluate"), torch.no_grad(), predictions as predict:
             metrics = task.evaluate(embeddings, predict) | progress
-        metrics["cluster"] = {"shards": len(client.shards), "workers": group.size}
+        metrics["cluster"] = {"shards": len(task.client.shards), "workers": group.size}
         metrics["seconds"] = monitor.stage_seconds()
         peaks = group.gather(peak_memory())  # also tells that every worker's files are staged
         if group.rank == 0:
@@ -128,11 +142,6 @@ def work(
             origin = job.warm_start.manifest.version if job.warm_start else None
             publish(job.output, job.config, job.store, metrics, task, origin, observe)
     return metrics
-
-
-def _free_memory(device: torch.device) -> int:
-    on_gpu = device.type == "cuda"
-    return torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
 
 
 def _resources(group: Group, device: torch.device) -> Readings:
@@ -163,7 +172,7 @@ def _train(job: Job, learner: Learner, controls: Controls) -> Metrics:
     checkpointer = Checkpointer(state, job.output, job.identity, monitor, observe)
     monitor.state = "training"
     cluster = job.config.cluster
-    room = cluster.device_bytes(_free_memory(runner.device))
+    room = cluster.device_bytes(free_memory(runner.device))
     kept = resident(cluster.on_device, room, task.client, runner, model.training_stages())
     with kept, job.output.watched() as check_ownership:
         limits = Limits(controls.pause, job.deadline, check_ownership)

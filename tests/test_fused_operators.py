@@ -16,8 +16,8 @@ from distgraph.nn import relational, runner, sparse
 from distgraph.nn.affine import Term, affine
 from distgraph.nn.dropout import Dropout
 from distgraph.nn.sparse import SparseMatrix, shared
-from distgraph.sampling.features import StoredRows
 from distgraph.sampling.keys import draws
+from distgraph.sampling.stored_rows import StoredRows
 
 RATES = st.sampled_from([0, 0.3])
 ROWS = st.integers(1, 110)
@@ -91,6 +91,18 @@ def test_a_pool_gives_the_means_of_the_rows(rows, width, mapped, relu, rate):
     each = ((total.relu() if relu else total) * mask(then, total.shape))[columns]
     oracle = [part.sum(0) / max(1, len(part)) for part in each.split(np.diff(offsets).tolist())]
     assert_same(ours, torch.stack(oracle), [values, bias, *[weight] * mapped])
+
+
+def test_shapes_that_do_not_fit_are_refused_and_never_reach_a_kernel():
+    values, bias = torch.ones(9, 64), torch.zeros(64)
+    for terms in (
+        [Term(values, torch.ones(128, 64))],
+        [Term(values, None), Term(values[:5], None)],
+    ):
+        with pytest.raises(RuntimeError):
+            affine(terms, bias)
+    with pytest.raises(ValueError, match="each of 5 nodes"):
+        affine([Term(values, None, dropout(5, 0, 0.5))], bias)
 
 
 def test_a_nan_passes_the_fused_relu():

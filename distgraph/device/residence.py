@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+import psutil
 import torch
 
 from distgraph.device.cache import CachedRows, RowCache, hottest
@@ -53,6 +54,11 @@ def resident(
         client.feature_caches.clear()
         for shard in shards:
             shard.resident.clear()
+
+
+def free_memory(device: torch.device) -> int:
+    on_gpu = device.type == "cuda"
+    return torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
 
 
 def _keep_graph(

@@ -12,9 +12,9 @@ from distgraph.nn.context import Context
 from distgraph.nn.dropout import NO_DROPOUT, Dropout
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.nn.weights import glorot
-from distgraph.sampling.features import StoredRows
 from distgraph.sampling.motifs import MOTIFS
 from distgraph.sampling.stages import Attributes, Derived, Input, Learned
+from distgraph.sampling.stored_rows import StoredRows
 
 WIDEST_RAW = 4
 """Dense inputs up to this many times the width can be used as they are."""

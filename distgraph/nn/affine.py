@@ -14,7 +14,7 @@ from distgraph.nn import affine_kernels as kernels
 from distgraph.nn.dropout import NO_DROPOUT, Drop, Dropout
 from distgraph.nn.handover import array_of, for_kernels, put, rows_of
 from distgraph.nn.sparse import SparseMatrix
-from distgraph.sampling.features import StoredRows
+from distgraph.sampling.stored_rows import StoredRows
 from distgraph.store.buffers import read_only
 from distgraph.threads import in_parts, thread_count
 
@@ -45,17 +45,13 @@ def affine(
     pool: SparseMatrix | None = None,
 ) -> torch.Tensor:
     """pool @ then(relu(bias + Σ terms)). The bias may have a row for each row of the terms."""
-    if terms and bias.dim() == 1 and all(_suits_kernels(term, bias) for term in terms):
+    if terms and all(_suits_kernels(term, len(terms[0].values), bias, then) for term in terms):
         # Each thread adds to a result of its own, so a pool is fused only if it is much smaller.
-        fused = (
-            pool
-            if pool and len(terms) == 1 and 2 * thread_count() * len(pool) < pool.width
-            else None
-        )
+        small = pool and len(terms) == 1 and 2 * thread_count() * len(pool) < pool.width
         pairs = (part for term in terms for part in term[:2])
         before = [term.dropout.plain for term in terms]
-        total = _Affine.apply(before, relu, then.plain, fused, bias, *pairs)
-        return total if pool is None or fused else pool @ total
+        total = _Affine.apply(before, relu, then.plain, pool if small else None, bias, *pairs)
+        return total if pool is None or small else pool @ total
     total = bias
     for values, weight, dropout in terms:
         if isinstance(values, StoredRows):
@@ -70,9 +66,13 @@ def product(
     values: torch.Tensor, weight: torch.Tensor, before: Dropout = NO_DROPOUT
 ) -> torch.Tensor:
     """before(values) @ weight, for two matrices or two stacks of them."""
-    if weight.dim() == 3 and worth_kernels(values.shape[1], weight):
+    if (
+        values.dim() == weight.dim() == 3
+        and len(values) == len(weight)
+        and worth_kernels(values.shape[1], weight)
+    ):
         return torch.stack(list(map(product, values, weight)))
-    if values.dim() == 2 and worth_kernels(len(values), weight):
+    if values.dim() == weight.dim() == 2 and worth_kernels(len(values), weight):
         return affine([Term(values, weight, before)], weight.new_zeros(weight.shape[1]))
     return before(values) @ weight
 
@@ -82,14 +82,19 @@ def worth_kernels(rows: int, like: torch.Tensor) -> bool:
     return rows >= FEWEST_ROWS and for_kernels(like) and not like.shape[-1] % PANEL
 
 
-def _suits_kernels(term: Term, bias: torch.Tensor) -> bool:
-    values, weight, _ = term
-    return worth_kernels(len(values), bias) and (
-        weight is None
-        or (
-            weight.numel() <= LARGEST_WEIGHT
-            and not (getattr(values, "requires_grad", False) and len(weight) % PANEL)
+def _suits_kernels(term: Term, rows: int, bias: torch.Tensor, then: Dropout) -> bool:
+    """Kernels check no bounds, so shapes that do not fit are left for torch to refuse."""
+    values, weight, dropout = term
+    if bias.dim() != 1 or not worth_kernels(rows, bias):
+        return False
+    depth = len(bias if weight is None else weight)
+    return (
+        values.shape == (rows, depth)
+        and all(len(each.nodes) == rows for each in (dropout, then) if each.rate)
+        and (
+            weight is None or (weight.shape[1:] == bias.shape and weight.numel() <= LARGEST_WEIGHT)
         )
+        and not (depth % PANEL and getattr(values, "requires_grad", False))
     )
 
 
@@ -124,9 +129,8 @@ class _Affine(torch.autograd.Function):
             matrix = NOTHING if weight is None else array_of(weight)
             work = partial(kernels.forward, term[0], term[1], matrix, start, finish)
             if pool:
-                return _total(
-                    in_parts(partial(_pooled, work, (len(pool), width)), rows, ROWS_PER_THREAD)
-                )
+                part = partial(_pooled, work, (len(pool), width))
+                return _total(in_parts(part, rows, ROWS_PER_THREAD))
             in_parts(partial(work, out.numpy()), rows, ROWS_PER_THREAD)
             start = NO_NUMBERS
         return out

@@ -33,6 +33,10 @@ class Dropout(NamedTuple):
     def __call__(self, values: torch.Tensor) -> torch.Tensor:
         if not self.rate or not len(values):
             return values
+        if len(values) != len(self.nodes):
+            raise ValueError(
+                f"Dropout takes a row for each of {len(self.nodes)} nodes, not {len(values)}."
+            )
         if for_kernels(values):
             return _Dropped.apply(values, self)
         return values * self._kept(values).view_as(values) * (1 / (1 - self.rate))

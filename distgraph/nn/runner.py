@@ -15,7 +15,6 @@ from distgraph.nn.handover import CPU, put
 from distgraph.nn.rows import Exchange, NodeRows
 from distgraph.nn.sparse import SparseMatrix, shared, stacked
 from distgraph.nn.table import Table
-from distgraph.sampling.features import StoredRows
 from distgraph.sampling.hiding import Newcomers
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import Plan
@@ -36,6 +35,7 @@ from distgraph.sampling.stages import (
     needed_stages,
     taps,
 )
+from distgraph.sampling.stored_rows import StoredRows
 from distgraph.store.reader import Store
 
 FEWEST_POOLED = 16_384

@@ -7,9 +7,10 @@ import numpy as np
 from distgraph.arrays import Array, Nodes, Offsets
 from distgraph.jit import kernel, prefetch
 from distgraph.sampling.client import ShardClient
-from distgraph.sampling.features import StoredRows, scaling
+from distgraph.sampling.features import scaling
 from distgraph.sampling.ragged import AHEAD, Ragged
 from distgraph.sampling.shard import LocalShard
+from distgraph.sampling.stored_rows import StoredRows
 
 
 class Rows(Protocol):

@@ -9,7 +9,7 @@ import numpy as np
 from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.sampling.client import Request, ShardClient
 from distgraph.sampling.compaction import compact_together
-from distgraph.sampling.features import FeatureMeans, Features, StoredRows
+from distgraph.sampling.features import FeatureMeans, Features
 from distgraph.sampling.instances import sample_instances
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.mapped_features import rows_at_hand
@@ -32,6 +32,7 @@ from distgraph.sampling.stages import (
     taps,
     waves,
 )
+from distgraph.sampling.stored_rows import StoredRows
 from distgraph.sampling.weighing import WeightedNeighbours, is_weighed
 
 COUNTING_WALKS = 32
