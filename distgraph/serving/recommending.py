@@ -21,6 +21,7 @@ from distgraph.store.buffers import to_arrow
 MOST_NODES, FEWEST_NODES = 8192, 32
 """In a block. Between these, the two bounds below decide."""
 MOST_RESULTS, MOST_PAIRS = 1 << 21, 1 << 29
+MOST_LISTED = 1 << 22
 LARGEST_K = 100_000
 
 
@@ -67,9 +68,13 @@ class Recommender:
             scores, others = (np.stack(side, axis=1) for side in zip(*found, strict=True))
             order = np.lexsort((others, -scores))
             scores, others = (np.take_along_axis(a, order, axis=2) for a in (scores, others))
-            at = rows, which, ranks = np.nonzero(others != NOBODY)
-            pairs = self._pairs(np.array(numbers)[which], part[rows], others[at])
-            yield Ranked(pairs, ranks + 1, scores[at])
+            found_at = np.nonzero(others != NOBODY)
+            # A pair's row also lists the other relations that have it.
+            size = max(1, MOST_LISTED // len(self.links.client.schema.relations))
+            for at in zip(*(chunks(axis, size) for axis in found_at), strict=True):
+                rows, which, ranks = at
+                pairs = self._pairs(np.array(numbers)[which], part[rows], others[at])
+                yield Ranked(pairs, ranks + 1, scores[at])
 
     def overall(self) -> Ranked:
         """An undirected pair is ranked once, with its lower id first, as it is tested."""
