@@ -6,7 +6,7 @@ import msgspec
 
 from distgraph.config import Config, dump_config
 from distgraph.errors import WithheldError
-from distgraph.files import CONFIG, MANIFEST, METRICS, Place
+from distgraph.files import CONFIG, MANIFEST, METRICS, Place, json_file
 from distgraph.output import Output
 from distgraph.publishing.gate import objection
 from distgraph.publishing.manifest import Manifest, libraries, new_version
@@ -29,7 +29,7 @@ def publish(
 ) -> None:
     staging, settings = output.staging, config.publish
     (staging / CONFIG).write(dump_config(config).encode())
-    (staging / METRICS).write(_json(metrics))
+    (staging / METRICS).write(json_file(metrics))
     if config.monitoring.report:
         draw_if_possible(write_run_report, staging, observe)
     to = pinned(Place.at(settings.to)) if settings.to else None
@@ -52,7 +52,7 @@ def publish(
         warm_start=warm_start,
         files={path.removeprefix(f"{staging.path}/"): i["size"] for path, i in sizes.items()},
     )
-    output.publish(_json(manifest))
+    output.publish(json_file(manifest))
     if to:
         release(output.place, manifest, to, settings.keep, output.check_ownership)
         observe(Noted(f"Published version {manifest.version} in {to}."))
@@ -61,7 +61,3 @@ def publish(
 def _metrics_in(results: Place) -> dict[str, Any] | None:
     whole = (results / MANIFEST).exists()
     return msgspec.json.decode((results / METRICS).read()) if whole else None
-
-
-def _json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

@@ -20,6 +20,8 @@ from distgraph.training.prefetch import ahead
 from distgraph.training.settings import WHOLE_ROWS, Schedule, epoch_steps, fits_whole
 
 SMALLEST_VALID_BATCH = 1024
+VALID_IN_BATCHES = 4
+"""Without gradients there is room for more examples, which share more of their neighbours."""
 
 
 class Prepared(NamedTuple):
@@ -57,7 +59,7 @@ class Batches:
     def validation(self) -> Iterator[Prepared]:
         """The same samples every time, so that epochs are compared on equal terms."""
         examples = np.arange(self._task.valid_size)
-        size = max(self._schedule.batch_size, SMALLEST_VALID_BATCH)
+        size = max(VALID_IN_BATCHES * self._schedule.batch_size, SMALLEST_VALID_BATCH)
         if len(examples) > size and not self._small:
             return ahead(self._valid_batch, chunks(examples, size), self._depth)
         if "valid" not in self._unchanging:

@@ -23,6 +23,7 @@ from distgraph.training.settings import Schedule
 
 ATTENTION_SECONDS = 10.0
 """Attention is reported this often at most, since a model may have to compute it."""
+ATTENTION_NODES = 1024
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,11 @@ class Learner:
     ) -> None:
         """Each source's share of an output, as a mean. A later layer replaces an earlier one."""
         if len(nodes):
-            shares = nn.functional.normalize(weights, p=1, dim=-1).flatten(0, -2).mean(0)
+            shares = (
+                nn.functional.normalize(weights[:: 1 + len(nodes) // ATTENTION_NODES], p=1, dim=-1)
+                .flatten(0, -2)
+                .mean(0)
+            )
             self.monitor.set_each(
                 "attention_weight", dict(zip(names, shares.tolist(), strict=True))
             )
