@@ -17,6 +17,7 @@ from distgraph.errors import InputError
 MANIFEST = "manifest.json"
 """Written last, it makes a store, a checkpoint or a run's results visible."""
 METRICS, CONFIG, REPORT, SWEEP_SUMMARY = "metrics.json", "config.yaml", "report.html", "sweep.json"
+CHECKPOINTS = "checkpoints"
 
 
 def json_file(value: object) -> bytes:

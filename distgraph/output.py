@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from distgraph.errors import InputError, RunError
-from distgraph.files import CONFIG, MANIFEST, METRICS, REPORT, SWEEP_SUMMARY, Place
+from distgraph.files import CHECKPOINTS, CONFIG, MANIFEST, METRICS, REPORT, SWEEP_SUMMARY, Place
 from distgraph.store.transfer import pinned, storage_errors
 
 RESULTS = (
@@ -43,7 +43,7 @@ class Output:
         names = {child.name for child in place.children()}
         if SWEEP_SUMMARY in names:
             names.discard("report.html")  # the sweep's page can be drawn again, as sweep.html
-        clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, WITHHELD, "checkpoints"}
+        clashes = names & {*RESULTS, MANIFEST, LAST_METRICS, WITHHELD, CHECKPOINTS}
         if clashes and not _attempts(place):
             raise InputError(
                 f"Config key output is {place}, which holds a {min(clashes)} that no run wrote and "

@@ -13,7 +13,7 @@ from distgraph.building.build import build_store
 from distgraph.config import Config
 from distgraph.driver import Driver, driving
 from distgraph.errors import InputError
-from distgraph.files import Place
+from distgraph.files import CHECKPOINTS, Place
 from distgraph.inference.derived import check_derivable, derived_reads
 from distgraph.job import Job, Metrics, work
 from distgraph.nn.group import Group
@@ -153,7 +153,7 @@ def _identity(config: Config, store: Store) -> checkpoints.Identity:
 def _cannot_resume(place: Place, difference: str) -> InputError:
     return InputError(
         f"{place} holds a run that cannot be resumed: {difference}. "
-        f"Name another output, or remove {place / 'checkpoints'} to train from the start."
+        f"Name another output, or remove {place / CHECKPOINTS} to train from the start."
     )
 
 

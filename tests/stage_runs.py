@@ -9,7 +9,8 @@ from graphs import shop_tables
 from distgraph.assembly import assemble
 from distgraph.config import load_config
 from distgraph.nn.group import Group
-from distgraph.nn.runner import Inputs, Runner
+from distgraph.nn.operands import Inputs
+from distgraph.nn.runner import Runner
 from distgraph.pipeline import prepare
 from distgraph.reporting.events import ignore
 from distgraph.sampling.client import ShardClient

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 
-from distgraph.nn.runner import Inputs
+from distgraph.nn.operands import Inputs
 
 Batch = TypeVar("Batch")
 

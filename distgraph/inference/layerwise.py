@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from distgraph.arrays import Array, Floats, Nodes, offsets_from
+from distgraph.nn.operands import Inputs
 from distgraph.nn.rows import NodeRows, owned_nodes
-from distgraph.nn.runner import Inputs, Pass, Runner
+from distgraph.nn.runner import Pass, Runner
 from distgraph.sampling.client import ShardClient
 from distgraph.sampling.neighbours import ALL
 from distgraph.sampling.planner import COUNTING_WALKS, Plan, plan_stage
@@ -111,7 +112,7 @@ class LayerWise:
                 continue
             yield plan
             start, share = stop, max(found, share / 2)
-            if all(self._group.gather(start == len(nodes))):
+            if not self._group.sum(np.array([len(nodes) - start])).any():
                 return
 
     def _costs(self, stage: Stage, nodes: Nodes) -> tuple[Array, Array]:

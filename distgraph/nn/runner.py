@@ -5,21 +5,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from distgraph.arrays import Array, Floats, Nodes
+from distgraph.arrays import Nodes
 from distgraph.nn.context import Context, Neighbourhood, Watcher
 from distgraph.nn.group import Group, mean_over_workers
 from distgraph.nn.handover import CPU, put
+from distgraph.nn.operands import Inputs
 from distgraph.nn.rows import Exchange, NodeRows
-from distgraph.nn.sparse import SparseMatrix, shared, stacked
+from distgraph.nn.sparse import SparseMatrix, shared
 from distgraph.nn.table import Table
 from distgraph.sampling.hiding import Newcomers
 from distgraph.sampling.keys import derive_key
-from distgraph.sampling.planner import Plan
-from distgraph.sampling.ragged import Ragged
-from distgraph.sampling.shard import Reply
 from distgraph.sampling.stages import (
     Along,
     AttributeMean,
@@ -35,62 +32,10 @@ from distgraph.sampling.stages import (
     needed_stages,
     taps,
 )
-from distgraph.sampling.stored_rows import StoredRows
 from distgraph.store.reader import Store
 
 FEWEST_POOLED = 16_384
 """Fewer vectors stay in the processor's cache anyway."""
-
-
-class Inputs:
-    """A plan as operators."""
-
-    def __init__(self, plan: Plan, repeats: Mapping[str, Array] | None = None) -> None:
-        self.plan, self._repeats = plan, repeats or {}
-        self._pools: dict[Stage, tuple[SparseMatrix, dict[Read, int]]] = {}
-        self.links: dict[Hashable, SparseMatrix] = {
-            tap: SparseMatrix(
-                offsets, plan.slots[tap], len(plan.nodes[source]), plan.shares.get(tap)
-            )
-            for read, offsets in plan.offsets.items()
-            for tap, source in taps(read).items()
-        }
-        self.attributes = {read: _operand(read, reply) for read, reply in plan.attributes.items()}
-
-    def pool(self, stage: Stage) -> tuple[SparseMatrix, dict[Read, int]]:
-        """The rows that each reader wants of a stage, one under another, and their numbers."""
-        if stage not in self._pools:
-            size, slots = len(self.plan.nodes[stage]), self.plan.slots
-            parts = {
-                read: self.links[read]
-                if read in self.links
-                else SparseMatrix.picking(slots[read], size)
-                for reader in self.plan.nodes
-                for read in reader.reads
-                if stage in taps(read).values()
-            }
-            self._pools[stage] = (
-                stacked(list(parts.values())),
-                {r: len(m) for r, m in parts.items()},
-            )
-        return self._pools[stage]
-
-    def repeats(self, node_type: str, seeds: int) -> Floats:
-        """How many examples each of a type's seeds stands for."""
-        return np.asarray(self._repeats.get(node_type, np.ones(seeds)), np.float32)
-
-    def send(self, device: torch.device) -> list[torch.Tensor]:
-        """Start copying them to the device. Returns every tensor that is there."""
-        tensors = [tensor for links in self.links.values() for tensor in links.on(device)]
-        for read, given in self.attributes.items():
-            if isinstance(given, SparseMatrix):
-                tensors += given.on(device)
-            else:
-                tensors.append(
-                    put(given.read() if isinstance(given, StoredRows) else given, device)
-                )
-                self.attributes[read] = tensors[-1]
-        return tensors
 
 
 @dataclass
@@ -219,18 +164,6 @@ class Runner:
             return stage.compute(context, *given)
         with torch.autocast(self.device.type, torch.bfloat16):
             return stage.compute(context, *given).float()
-
-
-def _operand(read: Read, reply: Reply) -> torch.Tensor | SparseMatrix | StoredRows:
-    if isinstance(reply, StoredRows | torch.Tensor):
-        return reply
-    # A reply may be in half precision and, from another process, read-only, which torch refuses.
-    if isinstance(reply, Ragged):
-        assert isinstance(read, Attributes)
-        columns, values = reply.columns
-        columns, values = np.require(columns, None, "W"), np.require(values, np.float32, "W")
-        return SparseMatrix(reply.offsets, columns, read.width, values)
-    return torch.from_numpy(np.require(reply, np.float32, "W"))
 
 
 def _select(values: torch.Tensor, slots: Nodes) -> torch.Tensor:

@@ -13,8 +13,9 @@ from distgraph.arrays import Floats, Nodes
 from distgraph.inference.layerwise import WALKS_PER_FANOUT
 from distgraph.models.mv_hetgnn.encoder import level_name
 from distgraph.nn.affine import FEWEST_ROWS
+from distgraph.nn.operands import Inputs
 from distgraph.nn.rows import NodeRows
-from distgraph.nn.runner import Inputs, Pass
+from distgraph.nn.runner import Pass
 from distgraph.nn.sparse import SparseMatrix
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.motifs import MOTIFS

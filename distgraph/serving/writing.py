@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from distgraph.errors import InputError
-from distgraph.files import MANIFEST, Place
+from distgraph.files import CHECKPOINTS, MANIFEST, Place
 from distgraph.output import ATTEMPTS, LAST_METRICS, RESULTS, WITHHELD
 from distgraph.publishing.manifest import read_manifest
 from distgraph.publishing.versions import CURRENT, VERSIONS, results_at
@@ -21,7 +21,7 @@ from distgraph.store.buffers import text_array
 
 _FORMULA = r"^('|[\t\r\n]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 _NUMBER = r"^[-+]\d+(\.\d+)?([eE][-+]?\d+)?$"
-_OF_A_RUN = *RESULTS, MANIFEST, LAST_METRICS, WITHHELD, ATTEMPTS, "checkpoints", "graph"
+_OF_A_RUN = *RESULTS, MANIFEST, LAST_METRICS, WITHHELD, ATTEMPTS, CHECKPOINTS, "graph"
 MOST_SHOWN, MOST_LISTED = 200, 5
 SEPARATOR = " | "
 """Between the entries of a list, in one cell."""

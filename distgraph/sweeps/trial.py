@@ -13,7 +13,7 @@ import msgspec
 
 from distgraph.config import load_config
 from distgraph.errors import InputError, RunError
-from distgraph.files import MANIFEST, REPORT, Place
+from distgraph.files import CHECKPOINTS, MANIFEST, REPORT, Place
 from distgraph.pipeline import run
 from distgraph.reporting.events import Observer, ignore
 from distgraph.reporting.evidence import NODES, WEIGHTS
@@ -28,7 +28,7 @@ WORTH_COLLECTING = 2.0
 """Seconds. A shorter trial leaves little garbage, and a collection would slow it noticeably."""
 BULK = (
     MANIFEST,
-    "checkpoints",
+    CHECKPOINTS,
     "embeddings",
     "predictions",
     "model",

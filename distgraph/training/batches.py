@@ -1,6 +1,6 @@
 """The order of examples, and each batch with everything sampled for it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from distgraph.arrays import Array, chunks
 from distgraph.device.staging import Stager
 from distgraph.models.base import Model
 from distgraph.nn.handover import CPU
-from distgraph.nn.runner import Inputs
+from distgraph.nn.operands import Inputs
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import plan_batch
 from distgraph.sampling.shard import LocalShard
@@ -20,7 +20,7 @@ from distgraph.training.prefetch import ahead
 from distgraph.training.settings import WHOLE_ROWS, Schedule, epoch_steps, fits_whole
 
 SMALLEST_VALID_BATCH = 1024
-VALID_IN_BATCHES = 4
+VALID_IN_BATCHES = 2
 """Without gradients there is room for more examples, which share more of their neighbours."""
 
 
@@ -79,18 +79,18 @@ class Batches:
             derive_key(seed, epoch, "order"), number, self._schedule.batch_size
         )
         key = derive_key(seed, step, "batch")
-        return Prepared(
-            *self._stage(
-                lambda: self._prepare(self._task.train_batch(examples, key), key, training=True)
-            )
-        )
+        return self._staged(lambda: self._task.train_batch(examples, key), key, training=True)
 
     def _valid_batch(self, examples: Array) -> Prepared:
         return self.for_inference(self._task.valid_batch(examples))
 
     def for_inference(self, batch: Batch) -> Prepared:
         key = derive_key(self._schedule.seed, "validation")
-        return Prepared(*self._stage(lambda: self._prepare(batch, key, training=False)))
+        return self._staged(lambda: batch, key, training=False)
+
+    def _staged(self, batch: Callable[[], Batch], key: int, *, training: bool) -> Prepared:
+        """The batch is made on the side stream too, since its walks may be taken on the device."""
+        return Prepared(*self._stage(lambda: self._prepare(batch(), key, training=training)))
 
     def _prepare(self, batch: Batch, key: int, *, training: bool) -> Prepared:
         model, fanout = self._model, self._schedule.most_neighbours

@@ -14,7 +14,7 @@ import torch
 
 from distgraph.arrays import Array
 from distgraph.errors import InputError
-from distgraph.files import MANIFEST, Place
+from distgraph.files import CHECKPOINTS, MANIFEST, Place
 from distgraph.nn.group import Group
 from distgraph.output import Output
 from distgraph.reporting.events import Noted, Observer, ignore
@@ -53,7 +53,7 @@ class File(NamedTuple):
 def committed(output: Place, observe: Observer = ignore) -> list[tuple[Place, Checkpoint]]:
     """The checkpoints that have a manifest, newest first."""
     found = []
-    for folder in reversed((output / "checkpoints").children()):
+    for folder in reversed((output / CHECKPOINTS).children()):
         try:
             content = (folder / MANIFEST).read()
             if msgspec.json.decode(content)["format"] > FORMAT:
@@ -88,7 +88,7 @@ def write(
     files: Iterable[File], position: Position, identity: Identity, output: Output, group: Group
 ) -> str | None:
     """Commit a checkpoint and prune the old ones, or return why that failed. Collective."""
-    folder = output.place / "checkpoints" / f"{output.attempt:06d}-{position.step:012d}"
+    folder = output.place / CHECKPOINTS / f"{output.attempt:06d}-{position.step:012d}"
     parts: list[Part] = []
 
     def write_parts() -> None:
