@@ -26,7 +26,7 @@ class SparseMatrix:
         self, offsets: Offsets, columns: Nodes, width: int, weights: Floats | None = None
     ) -> None:
         self.offsets, self.columns, self.width = offsets, columns, width
-        self.is_weighted, self.has_blocks = weights is not None, False
+        self.has_blocks = False
         self._sent: dict[torch.device, list[torch.Tensor]] = {}
         if weights is not None:
             self.weights = weights
