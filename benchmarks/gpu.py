@@ -8,11 +8,12 @@ import argparse
 import os
 import sys
 import tempfile
+from itertools import count
 from pathlib import Path
 
 import runs
 import torch
-from torch.profiler import ProfilerActivity, profile, schedule
+from torch.profiler import profile, supported_activities
 
 import distgraph
 from distgraph.config import load_config
@@ -38,9 +39,14 @@ def losses(tables, folder, *keys, observe=ignore, steps=10):
 
 def busy_share(train):
     """The part of some steps' time in which a kernel or a copy runs."""
-    plan = schedule(wait=PROFILED, warmup=2, active=PROFILED, repeat=1)
-    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], schedule=plan) as trace:
-        train(observe=lambda event: isinstance(event, Stepped) and trace.step(), steps=3 * PROFILED)
+    trace, steps = profile(activities=supported_activities()), count()
+    actions = {PROFILED: trace.start, 2 * PROFILED: trace.stop}
+
+    def observe(event):
+        if isinstance(event, Stepped) and (action := actions.get(next(steps))):
+            action()
+
+    train(observe=observe, steps=3 * PROFILED)
     events = [event for event in trace.events() if not event.is_user_annotation]
     spans = sorted(
         (e.time_range.start, e.time_range.end) for e in events if e.device_type.name == "CUDA"
