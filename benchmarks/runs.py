@@ -11,8 +11,8 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 CONFIG = HERE.parent / "configs" / "generated-r-graphsage.yaml"
 TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184", "OMP_NUM_THREADS": "1"}
-# Neither is in the peers' models.
-EQUAL_WORK = ["task.self_training=false", "train.weight_decay=0"]
+# As the peers train, also on a graph that is small enough to train whole.
+EQUAL_WORK = ["train.fanout=10", "train.batch_size=1024", "train.weight_decay=0"]
 
 
 class Timing(NamedTuple):
