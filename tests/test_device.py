@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from link_graphs import market_tables
 from stage_runs import assembled
 
-from distgraph import pipeline
+from distgraph import pipeline, threads
 from distgraph.arrays import offsets_from
 from distgraph.cluster_settings import ClusterSettings
 from distgraph.config import load_config
@@ -63,6 +63,7 @@ def computing_on(device, monkeypatch):
     with monkeypatch.context() as patch, nullcontext() if device == "cuda" else far_device():
         if device == "cpu":
             patch.setattr(pipeline, "_device", lambda *_: FAR)
+            patch.setattr(threads, "_chosen", 1)  # the stand-in exists only in this thread
         yield
 
 
