@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import nn
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs, Width
 from distgraph.models.inputs import InputMap, input_gain, input_reads
 from distgraph.nn.context import Context, Neighbourhood
+from distgraph.nn.handover import put
 from distgraph.nn.weights import glorot
 from distgraph.sampling.stages import Along, Own, Stage
 from distgraph.schema.graph import Schema, Step
@@ -63,7 +65,7 @@ class RGcnLayer(nn.Module):
     def forward(
         self, steps: Sequence[Step], context: Context, own: torch.Tensor, *around: Neighbourhood
     ) -> torch.Tensor:
-        numbers = [self.number[step] for step in steps]
+        numbers = put(np.array([self.number[step] for step in steps], np.int64), own.device)
         if self.mixture is None:
             weights = self.weights[numbers]
         else:
