@@ -167,3 +167,11 @@ def test_a_truncated_file_is_reported(tmp_path):
     (tmp_path / "store" / store.manifest.build / layout.ids(0)).write_bytes(b"ARROW1")
     with pytest.raises(InputError, match="damaged"):
         store.ids("a")
+
+
+@pytest.mark.parametrize("name", ["v", "value", "a much longer name"])
+def test_values_start_on_a_cache_line(tmp_path, name):
+    path, values = tmp_path / "file.arrow", np.arange(100, dtype=np.float32)
+    write_batches(path, {name: np.float32}, len(values), [{name: values}])
+    column = mapped(path, name)
+    assert (column.tolist(), column.ctypes.data % 64) == (values.tolist(), 0)

@@ -15,6 +15,7 @@ from distgraph.store.buffers import text_bytes
 from distgraph.store.scratch import Columns, Types
 
 _OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
+_MAGIC_BYTES, _CACHE_LINE = 8, 64
 
 
 def write_file(path: Path, columns: Mapping[str, pa.Array]) -> None:
@@ -25,8 +26,16 @@ def write_file(path: Path, columns: Mapping[str, pa.Array]) -> None:
 
 def _write_batch(sink: Any, columns: Mapping[str, pa.Array]) -> None:
     batch = pa.record_batch(dict(columns))
-    with pa.ipc.new_file(sink, batch.schema, options=_OPTIONS) as writer:
+    with pa.ipc.new_file(sink, _padded_schema(batch), options=_OPTIONS) as writer:
         writer.write_batch(batch)
+
+
+def _padded_schema(batch: pa.RecordBatch) -> pa.Schema:
+    """With it the values start on a cache line, so that a row of features spans one line less."""
+    schema, message = batch.schema.with_metadata({"padding": ""}), batch.slice(0, 1).serialize()
+    header = len(message) - len(pa.ipc.read_message(message).body)
+    start = _MAGIC_BYTES + len(schema.serialize()) + header
+    return schema.with_metadata({"padding": " " * (-start % _CACHE_LINE)})
 
 
 def write_batches(path: Path, types: Types, length: int, batches: Iterable[Columns]) -> None:
