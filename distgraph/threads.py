@@ -53,7 +53,7 @@ def in_parts(work: Callable[[int, int], Result], size: int, grain: int) -> list[
     if parts <= 1:
         return [work(0, size)]
     bounds = [size * part // parts for part in range(parts + 1)]
-    pool = _pool(thread_count() - 1, os.getpid())
+    pool = kernel_pool()
     spans = list(pairwise(bounds))
     others = [pool.submit(work, *span) for span in spans[1:]]
     results = {0: work(*spans[0])}
@@ -64,6 +64,11 @@ def in_parts(work: Callable[[int, int], Result], size: int, grain: int) -> list[
     return [
         results[part] if part in results else others[part - 1].result() for part in range(parts)
     ]
+
+
+def kernel_pool() -> ThreadPoolExecutor:
+    """All threads but the caller's."""
+    return _pool(thread_count() - 1, os.getpid())
 
 
 @cache

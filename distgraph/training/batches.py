@@ -15,7 +15,6 @@ from distgraph.sampling.keys import derive_key
 from distgraph.sampling.planner import plan_batch
 from distgraph.sampling.shard import LocalShard
 from distgraph.tasks.base import Batch, Task
-from distgraph.threads import thread_count
 from distgraph.training.prefetch import ahead
 from distgraph.training.settings import WHOLE_ROWS, Schedule, epoch_steps, fits_whole
 
@@ -38,8 +37,7 @@ class Batches:
         self._unchanging: dict[str, Prepared] = {}
         self._small = fits_whole(model.training_stages(), task.client.store)
         remote = not all(isinstance(shard, LocalShard) for shard in task.client.shards)
-        # Waiting for a remote shard or a GPU takes no core, so it is worth overlapping even on one.
-        self._depth = 3 if remote or device.type == "cuda" else int(thread_count() > 1)
+        self._waits = remote or device.type == "cuda"
         self._stage = Stager(device)
 
     def training(self, epoch: int, first: int) -> Iterator[Prepared]:
@@ -54,14 +52,14 @@ class Batches:
                 self._unchanging["train"] = self.train_batch(0)
             return iter([self._unchanging["train"]][first:])
         steps = range(epoch * self.per_epoch + first, (epoch + 1) * self.per_epoch)
-        return ahead(self.train_batch, steps, self._depth)
+        return ahead(self.train_batch, steps, waits=self._waits)
 
     def validation(self) -> Iterator[Prepared]:
         """The same samples every time, so that epochs are compared on equal terms."""
         examples = np.arange(self._task.valid_size)
         size = max(VALID_IN_BATCHES * self._schedule.batch_size, SMALLEST_VALID_BATCH)
         if len(examples) > size and not self._small:
-            return ahead(self._valid_batch, chunks(examples, size), self._depth)
+            return ahead(self._valid_batch, chunks(examples, size), waits=self._waits)
         if "valid" not in self._unchanging:
             self._unchanging["valid"] = self._valid_batch(examples)
         return iter([self._unchanging["valid"]])
