@@ -12,7 +12,7 @@ from torch.nn.functional import elu, layer_norm
 from distgraph import threads
 from distgraph.arrays import offsets_from
 from distgraph.nn import affine as operators
-from distgraph.nn import relational, runner, sparse
+from distgraph.nn import relational, runner, sparse, weighted_rows
 from distgraph.nn.affine import Term, affine
 from distgraph.nn.dropout import Dropout
 from distgraph.nn.sparse import SparseMatrix, shared
@@ -32,7 +32,9 @@ def kernels_for_few_rows():
         patch.setattr(threads, "_chosen", 3)
         for module in (operators, relational):
             patch.setattr(module, "ROWS_PER_THREAD", 30)
-        patch.setattr(sparse, "ENTRIES_PER_THREAD", 4)
+        patch.setattr(sparse, "FEWEST_ENTRIES", 1)
+        for module in (sparse, weighted_rows):
+            patch.setattr(module, "ENTRIES_PER_THREAD", 4)
         yield
 
 
@@ -101,6 +103,8 @@ def test_shapes_that_do_not_fit_are_refused_and_never_reach_a_kernel():
     ):
         with pytest.raises(RuntimeError):
             affine(terms, bias)
+    with pytest.raises((RuntimeError, IndexError)):
+        SparseMatrix.picking(np.int32([20]), 21) @ values
     with pytest.raises(ValueError, match="each of 5 nodes"):
         affine([Term(values, None, dropout(5, 0, 0.5))], bias)
 
@@ -162,6 +166,7 @@ def test_training_is_the_same_with_and_without_the_kernels(tmp_path, monkeypatch
     fused = train(config, *keys)
     monkeypatch.setattr(operators, "FEWEST_ROWS", 10**9)
     monkeypatch.setattr(runner, "FEWEST_POOLED", 10**9)
+    monkeypatch.setattr(sparse, "FEWEST_ENTRIES", 10**9)
     plain = train(config, *keys, f"output={tmp_path / 'plain'}")
     np.testing.assert_allclose(losses(fused), losses(plain), rtol=1e-4)
     found, expected = (embeddings_in(tmp_path / name)[1] for name in ("out", "plain"))

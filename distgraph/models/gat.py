@@ -45,7 +45,7 @@ class Gat(Model):
             if layer:
                 below = Own(after(layer - 1, node_type))
                 return Stage(name, node_type, (below,), partial(self._project, layer))
-            reads = input_reads(settings, needs, node_type)
+            reads = input_reads(settings, needs, node_type, mapped=True)
             self.inputs.append(InputMap(reads, width, drop, input_gain(reads)))
             return Stage(name, node_type, reads, self.inputs[-1])
 

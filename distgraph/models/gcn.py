@@ -41,7 +41,7 @@ class Gcn(Model):
             if layer:
                 reads = degree, Own(after(layer - 1, node_type))
                 return Stage(name, node_type, reads, partial(self._send, layer))
-            inputs = input_reads(settings, needs, node_type)
+            inputs = input_reads(settings, needs, node_type, mapped=True)
             linear = InputMap(inputs, width, settings.dropout, input_gain(inputs))
             self.inputs.append(linear)
             return Stage(

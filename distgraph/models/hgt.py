@@ -51,7 +51,7 @@ class Hgt(Model):
         @cache
         def after(depth: int, node_type: str) -> Stage:
             if not depth:
-                reads = input_reads(settings, needs, node_type)
+                reads = input_reads(settings, needs, node_type, mapped=True)
                 linear = InputMap(reads, width, settings.dropout, input_gain(reads))
                 self.parts.append(linear)
                 return Stage(f"input/{node_type}", node_type, reads, lambda *x: linear(*x).tanh())

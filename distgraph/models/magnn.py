@@ -49,7 +49,7 @@ class Magnn(Model):
         @cache
         def after(layers: int, node_type: str) -> Stage:
             if not layers:
-                inputs = input_reads(settings, needs, node_type)
+                inputs = input_reads(settings, needs, node_type, mapped=True)
                 self.parts.append(InputMap(inputs, width, settings.dropout, input_gain(inputs)))
                 return Stage(f"input/{node_type}", node_type, inputs, self.parts[-1])
             paths, own = views.of(node_type), Own(after(layers - 1, node_type))

@@ -9,6 +9,7 @@ from torch import nn
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs, Width
 from distgraph.models.inputs import InputMap, input_gain, input_reads
+from distgraph.nn.affine import Term, affine, product
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.handover import put
 from distgraph.nn.weights import glorot
@@ -37,11 +38,11 @@ class RGcn(Model):
         @cache
         def after(depth: int, node_type: str) -> Stage:
             if not depth:
-                reads = input_reads(settings, needs, node_type)
+                reads = input_reads(settings, needs, node_type, mapped=True)
                 self.inputs.append(
                     InputMap(reads, settings.width, settings.dropout, input_gain(reads))
                 )
-                return Stage(f"input/{node_type}", node_type, reads, self.inputs[-1])
+                return Stage(f"input/{node_type}", node_type, reads, self.inputs[-1], pooled=True)
             own, steps = Own(after(depth - 1, node_type)), schema.steps_from(node_type)
             around = (Along((step,), after(depth - 1, step.end)) for step in steps)
             compute = partial(self.layers[depth - 1], steps)
@@ -70,7 +71,13 @@ class RGcnLayer(nn.Module):
             weights = self.weights[numbers]
         else:
             weights = torch.tensordot(self.mixture[numbers], self.weights, dims=1)
-        total = torch.addmm(self.bias, own, self.own)
-        for near, weight in zip(around, weights, strict=True):
-            total = total + near.mean_of_linear(weight)
-        return total if self.last else context.dropout(total.relu_(), self.dropout)
+        terms = [Term(own, self.own), *map(_message, around, weights)]
+        then = context.dropping(0 if self.last else self.dropout)
+        return affine(terms, self.bias, relu=not self.last, then=then)
+
+
+def _message(near: Neighbourhood, weight: torch.Tensor) -> Term:
+    """mean(values @ weight), multiplying on whichever side has fewer rows."""
+    if near.means is None and len(near.values) < len(near.links):
+        return Term(near.links @ product(near.values, weight), None)
+    return Term(near.mean(), weight)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from distgraph.models.base import Layers, Model, ModelSettings, Needs
-from distgraph.models.inputs import JoinedInputs, input_reads, narrow_inputs
+from distgraph.models.inputs import InputMap, JoinedInputs, input_reads, narrow_inputs
 from distgraph.nn.affine import Term, affine
 from distgraph.nn.context import Context, Neighbourhood
 from distgraph.nn.weights import glorot
@@ -36,7 +36,9 @@ class RGraphSage(Model):
             if as_given and isinstance(reads[0], Attributes) and not needs.graph.view.weighted:
                 return reads[0]
             self.parts.append(inputs)
-            stage = Stage(f"input/{node_type}", node_type, reads, unchanged if as_given else inputs)
+            compute = unchanged if as_given else inputs
+            pooled = isinstance(inputs, InputMap) or as_given
+            stage = Stage(f"input/{node_type}", node_type, reads, compute, pooled=pooled)
             widths[stage] = inputs.width
             return stage
 

@@ -56,7 +56,7 @@ class GraphAttention(nn.Module):
         self, context: Context, own: torch.Tensor, neighbours: Neighbourhood, site: str = ""
     ) -> torch.Tensor:
         scores = (
-            (values.unflatten(1, vector.shape) * vector).sum(2)
+            values @ torch.block_diag(*vector).T
             for values, vector in ((own, self.own), (neighbours.values, self.their))
         )
         return attend(context, neighbours, next(scores), next(scores), self.dropout, site)

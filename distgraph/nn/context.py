@@ -40,12 +40,6 @@ class Neighbourhood:
     def holding(self, values: torch.Tensor) -> "Neighbourhood":
         return replace(self, values=values)
 
-    def mean_of_linear(self, weight: torch.Tensor) -> torch.Tensor:
-        """mean(values @ weight), multiplying on whichever side has fewer rows."""
-        if len(self.values) < len(self.links):
-            return self.links @ product(self.values, weight)
-        return product(self.mean(), weight)
-
 
 Watcher = Callable[[Stage, Nodes, Sequence[str], torch.Tensor], None]
 """Takes a stage, and what `Context.watch` is given for its nodes."""

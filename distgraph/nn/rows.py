@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from distgraph.arrays import Array, Floats, Nodes
 from distgraph.jit import kernel, prefetch_row
 from distgraph.lanes import PANEL, load_panel, store_panel
 from distgraph.nn.group import Group
+from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.weighted_rows import WeightedRows
 from distgraph.sampling.compaction import compact
 from distgraph.threads import VECTORS_PER_THREAD, in_parts, thread_count
 
 ROWS_AHEAD, ROWS_IN_CACHE = 16, 2048
-Piece = tuple[Floats, Nodes]
+Matrix = Floats | WeightedRows
+Piece = tuple[Matrix, Nodes]
 """Some rows of a matrix."""
 
 
@@ -47,7 +51,22 @@ class Exchange:
             _move(*piece, fetched, places)
         return fetched
 
-    def send_back(self, values: Floats) -> Iterator[tuple[Nodes, Floats]]:
+    def fetch_pooled(self, local: Floats, pool: SparseMatrix) -> Floats:
+        """pool @ fetch(local), reading each row where it lies."""
+        width = local.shape[1]
+        if self.group.size == 1:
+            starts = self.rows.astype(np.int64) * width
+        else:
+            starts = np.empty(len(self.order), np.int64)
+            pieces: list[Any] = self._deliver(local, _split(self.rows, self.served), self.asked)
+            for places, (matrix, rows) in zip(_split(self.order, self.asked), pieces, strict=True):
+                # Counted from `local`, so that the kernel reads all pieces as one array.
+                base = (matrix.ctypes.data - local.ctypes.data) // 4
+                starts[places] = base + rows.astype(np.int64) * width
+        factors = pool.offsets, starts.take(pool.columns), pool.weights, local, 1
+        return WeightedRows(factors).read()
+
+    def send_back(self, values: Matrix) -> Iterator[tuple[Nodes, Matrix]]:
         """Given a value for each of the ascending nodes: distinct local rows, and their sums.
 
         They come in runs that stay in the processor's cache, and each lasts until the next.
@@ -55,12 +74,10 @@ class Exchange:
         if self.group.size == 1:
             yield self.rows, values
             return
-        pieces = self._deliver(values, _split(self.order, self.asked), self.served)
-        (rows, slots), size = (
-            self.distinct(),
-            ROWS_IN_CACHE if thread_count() == 1 else VECTORS_PER_THREAD * thread_count(),
-        )
+        size = ROWS_IN_CACHE if thread_count() == 1 else VECTORS_PER_THREAD * thread_count()
         room = np.empty((size, values.shape[1]), np.float32)
+        pieces = self._deliver(values, _split(self.order, self.asked), self.served)
+        rows, slots = self.distinct()
         for start in range(0, len(rows), size):
             sums = room[: len(rows) - start]
             sums.fill(0)
@@ -73,14 +90,14 @@ class Exchange:
         """Of `rows`, and where each of those is among them."""
         return compact(self.rows, int(self.rows.max(initial=0)) + 1)
 
-    def _deliver(self, matrix: Floats, rows: list[Nodes], receive: list[int]) -> list[Piece]:
+    def _deliver(self, matrix: Matrix, rows: list[Nodes], receive: list[int]) -> list[Piece]:
         """Send each worker its `rows` of the matrix. This one's stay where they are."""
         group, own = self.group, rows[self.group.rank]
         rows[group.rank] = own[:0]
         sent, receive = np.concatenate(rows), [n * (r != group.rank) for r, n in enumerate(receive)]
         parcel = take_rows(matrix, sent, group.parcel((len(sent), *matrix.shape[1:]), np.float32))
         received = group.deliver(parcel, list(map(len, rows)), receive)
-        pieces = [(piece, np.arange(len(piece), dtype=np.int32)) for piece in received]
+        pieces: list[Piece] = [(each, np.arange(len(each), dtype=np.int32)) for each in received]
         pieces[group.rank] = matrix, own
         return pieces
 
@@ -101,7 +118,7 @@ class NodeRows:
         return Exchange(nodes, self.group).fetch(self.local)
 
 
-def take_rows(matrix: Floats, rows: Nodes, taken: Floats | None = None) -> Floats:
+def take_rows(matrix: Matrix, rows: Nodes, taken: Floats | None = None) -> Floats:
     taken = np.empty((len(rows), *matrix.shape[1:]), np.float32) if taken is None else taken
     _move(matrix, rows, taken, np.arange(len(rows), dtype=np.int32))
     return taken
@@ -116,9 +133,11 @@ def _split(items: Nodes, counts: list[int]) -> list[Nodes]:
     return [items[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
-def _move(matrix: Floats, rows: Nodes, out: Floats, places: Nodes, *, add: bool = False) -> None:
+def _move(matrix: Matrix, rows: Nodes, out: Floats, places: Nodes, *, add: bool = False) -> None:
     """To distinct places."""
-    if len(rows):
+    if isinstance(matrix, WeightedRows):
+        matrix.move(rows, out, places, add=add)
+    elif len(rows):
         source, target = matrix.reshape(len(matrix), -1), out.reshape(len(out), -1)
         in_parts(
             lambda a, b: _copy(source, rows[a:b], target, places[a:b], add),

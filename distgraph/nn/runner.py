@@ -1,6 +1,6 @@
 """Run a model's stages on a sampled plan."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from distgraph.nn.handover import CPU, put
 from distgraph.nn.operands import Inputs
 from distgraph.nn.rows import Exchange, NodeRows
 from distgraph.nn.sparse import SparseMatrix, shared
-from distgraph.nn.table import Table
+from distgraph.nn.table import Pace, Table
 from distgraph.sampling.hiding import Newcomers
 from distgraph.sampling.keys import derive_key
 from distgraph.sampling.stages import (
@@ -31,6 +31,7 @@ from distgraph.sampling.stages import (
     Stage,
     needed_stages,
     taps,
+    unchanged,
 )
 from distgraph.store.reader import Store
 
@@ -43,8 +44,10 @@ class Pass:
     """One forward pass."""
 
     outputs: dict[Stage, torch.Tensor] = field(default_factory=dict)
-    fetched: list[tuple[Table, Exchange, torch.Tensor]] = field(default_factory=list)
-    """Table rows that were read. After the backward pass they hold their gradients."""
+    fetched: list[tuple[torch.Tensor, Callable[[torch.Tensor, Pace], None]]] = field(
+        default_factory=list
+    )
+    """What was read from each table, and how the table learns from its gradient."""
     pooled: dict[Hashable, torch.Tensor] = field(default_factory=dict)
     """By read, what pooled stages have given."""
 
@@ -89,7 +92,7 @@ class Runner:
         values: dict[Stage, torch.Tensor] = {}
         for stage in reversed(plan.nodes):
             compute = partial(self.compute, stage, inputs, values, done, key, newcomers)
-            if stage.pooled and len(plan.nodes[stage]) >= FEWEST_POOLED and self.device == CPU:
+            if len(plan.nodes[stage]) >= FEWEST_POOLED and self._can_pool(stage, newcomers):
                 pool, sizes = inputs.pool(stage)
                 values[stage] = compute(pool)
                 done.pooled |= zip(sizes, values[stage].split([*sizes.values()]), strict=True)
@@ -98,6 +101,24 @@ class Runner:
             if stage in plan.slots:
                 done.outputs[stage] = _select(values[stage], plan.slots[stage])
         return done
+
+    def _can_pool(self, stage: Stage, newcomers: Newcomers | None) -> bool:
+        if not stage.pooled or self.device != CPU:
+            return False
+        in_host_table = type(self.tables.get(stage.name)) is Table and stage.name not in self.frozen
+        return stage.compute is not unchanged or (in_host_table and newcomers is None)
+
+    def _learned(
+        self, stage: Stage, nodes: Nodes, done: Pass, pool: SparseMatrix | None
+    ) -> torch.Tensor:
+        table, exchange = self.tables[stage.name], Exchange(nodes, self.group)
+        if pool is not None and stage.compute is unchanged:
+            rows = torch.from_numpy(exchange.fetch_pooled(table.weights, pool))
+            done.fetched.append((rows, partial(table.update_pooled, exchange, pool)))
+        else:
+            rows = table.fetch(exchange, self.device)
+            done.fetched.append((rows, partial(table.update, exchange)))
+        return rows
 
     def compute(
         self,
@@ -133,10 +154,8 @@ class Runner:
                 case Learned() if stage.name in self.frozen:
                     return put(self.frozen[stage.name].fetch(nodes), self.device)
                 case Learned():
-                    table, exchange = self.tables[stage.name], Exchange(nodes, self.group)
-                    learned = table.fetch(exchange, self.device)
-                    done.fetched.append((table, exchange, learned.requires_grad_(key is not None)))
-                    return identity(learned)
+                    learned = self._learned(stage, nodes, done, pool)
+                    return identity(learned.requires_grad_(key is not None))
                 case Derived(kind=kind):
                     found = self.derived[read][stage.node_type].fetch(nodes)
                     derived = put(found, self.device)

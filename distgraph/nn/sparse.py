@@ -12,10 +12,13 @@ from distgraph.arrays import Floats, Nodes, Offsets
 from distgraph.jit import float_kernel, kernel, prefetch_row
 from distgraph.lanes import PANEL, add_panel, load_panel
 from distgraph.nn.handover import for_kernels, put, rows_of
+from distgraph.nn.weighted_rows import WeightedRows
 from distgraph.sampling.ragged import Ragged, concatenate, spread
 from distgraph.threads import in_parts
 
 ENTRIES_AHEAD = 12
+FEWEST_ENTRIES = 4096
+"""Below this torch is as fast, and small graphs need not wait for a kernel to compile."""
 ENTRIES_PER_THREAD = 50_000
 
 
@@ -76,7 +79,13 @@ class SparseMatrix:
         return self._sent[device]
 
     def _multiply(self, dense: torch.Tensor) -> torch.Tensor:
-        dense, (columns, bounds, weights) = self._rows(dense), self.on(dense.device)
+        dense = self._rows(dense)
+        fits = len(dense) == self.width and not dense.shape[1:].numel() % PANEL
+        if fits and for_kernels(dense) and len(self.columns) >= FEWEST_ENTRIES:
+            rows = rows_of(dense)
+            sums = WeightedRows((self.offsets, self.columns, self.weights, rows, rows.shape[1]))
+            return torch.from_numpy(sums.read()).view(len(self), *dense.shape[1:])
+        columns, bounds, weights = self.on(dense.device)
         product = embedding_bag(
             columns,
             dense.reshape(len(dense), dense.shape[1:].numel()).contiguous(),

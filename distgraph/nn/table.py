@@ -1,17 +1,20 @@
 """A learnable vector for each node, kept in the workers' host memory with its Adam state."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from distgraph.arrays import Array, Floats, Nodes
-from distgraph.jit import float_kernel, kernel, prefetch_row
+from distgraph.jit import float_kernel, kernel, lean_kernel, prefetch_row
 from distgraph.nn.adam import BETAS, EPSILON
 from distgraph.nn.group import Group
 from distgraph.nn.handover import array_of, put
-from distgraph.nn.rows import Exchange, owned_nodes
+from distgraph.nn.rows import Exchange, Matrix, owned_nodes
+from distgraph.nn.sparse import SparseMatrix
+from distgraph.nn.weighted_rows import Factors, WeightedRows, sum_row
 from distgraph.sampling.keys import draw, uniform
 from distgraph.sampling.stages import Learned
 from distgraph.store.spill import large_zeros
@@ -41,20 +44,31 @@ class Table:
 
         `gradient` is averaged over workers, as DDP does for dense weights.
         """
-        for rows, sums in exchange.send_back(array_of(gradient.cpu())):
+        self._learn(exchange, array_of(gradient.cpu()), pace)
+
+    def update_pooled(
+        self, exchange: Exchange, pool: SparseMatrix, gradient: torch.Tensor, pace: Pace
+    ) -> None:
+        """The same, from the gradient of `pool` times the rows. Theirs is never held whole."""
+        flow = array_of(gradient)
+        self._learn(exchange, WeightedRows((*pool.by_column, flow, flow.shape[1])), pace)
+
+    def _learn(self, exchange: Exchange, gradient: Matrix, pace: Pace) -> None:
+        for rows, sums in exchange.send_back(gradient):
             self.apply(rows, sums, 1 / exchange.group.size, pace)
 
     def flush(self) -> None:
         """Before `weights` and `moments` are read while training, in case a device is ahead."""
 
-    def apply(self, rows: Nodes, sums: Floats, share: float, pace: Pace) -> None:
+    def apply(self, rows: Nodes, sums: Matrix, share: float, pace: Pace) -> None:
         first, second = (1 - beta**pace.step for beta in BETAS)
         numbers = np.array([share, pace.decay, pace.rate / first, 1 / second], np.float32)
-        in_parts(
-            lambda a, b: _adam(self.weights, self.moments, rows[a:b], sums[a:b], numbers),
-            len(rows),
-            VECTORS_PER_THREAD,
-        )
+        given = self.weights, self.moments, rows, numbers
+        if isinstance(sums, WeightedRows):
+            work = partial(_adam_of_product, *given, sums.factors)
+        else:
+            work = partial(_adam, *given, sums)
+        in_parts(work, len(rows), VECTORS_PER_THREAD)
 
 
 def random_rows(nodes: Array, width: int, spread: float, key: int) -> Floats:
@@ -72,24 +86,41 @@ def _initialise(weights: Floats, nodes: Nodes, bound: float, key: int) -> None:
             weights[row, column] = (2 * uniform(stream, column) - 1) * bound
 
 
+@lean_kernel
+def _adam(
+    weights: Floats, moments: Floats, rows: Nodes, numbers: Floats, sums: Floats, a: int, b: int
+) -> None:
+    for i in range(a, b):
+        _step_row(weights, moments, rows, i, numbers, sums, i)
+
+
 @float_kernel
-def _adam(weights: Floats, moments: Floats, rows: Nodes, sums: Floats, numbers: Floats) -> None:
+def _adam_of_product(
+    weights: Floats, moments: Floats, rows: Nodes, numbers: Floats, sums: Factors, a: int, b: int
+) -> None:
+    """A row's gradient is added up while the next rows are on their way from memory."""
+    gradient = np.empty((1, weights.shape[1]), np.float32)
+    for i in range(a, b):
+        sum_row(sums, i, gradient, 0, False)
+        _step_row(weights, moments, rows, i, numbers, gradient, 0)
+
+
+@lean_kernel
+def _step_row(
+    weights: Floats, moments: Floats, rows: Nodes, i: int, numbers: Floats, sums: Floats, at: int
+) -> None:
+    """Of rows[i], by sums[at]."""
     share, decay, rate, correction = numbers[0], numbers[1], numbers[2], numbers[3]
     fresh, fresh_square = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1])
-    width = weights.shape[1]
-    for i in range(len(rows)):
-        ahead = rows[min(i + 4, len(rows) - 1)]
-        prefetch_row(weights, ahead)
-        prefetch_row(moments, ahead)
-        row = np.uint64(rows[i])
-        for column in range(np.uint64(width)):
-            square_column = column + np.uint64(width)
-            gradient = sums[i, column] * share + decay * weights[row, column]
-            mean = moments[row, column]
-            square = moments[row, square_column]
-            mean += fresh * (gradient - mean)
-            square += fresh_square * (gradient * gradient - square)
-            moments[row, column], moments[row, square_column] = mean, square
-            weights[row, column] -= (
-                rate * mean / (np.sqrt(square * correction) + np.float32(EPSILON))
-            )
+    width, row, ahead = weights.shape[1], np.uint64(rows[i]), rows[min(i + 4, len(rows) - 1)]
+    prefetch_row(weights, ahead)
+    prefetch_row(moments, ahead)
+    for column in range(np.uint64(width)):
+        square_column = column + np.uint64(width)
+        gradient = sums[np.uint64(at), column] * share + decay * weights[row, column]
+        mean = moments[row, column]
+        square = moments[row, square_column]
+        mean += fresh * (gradient - mean)
+        square += fresh_square * (gradient * gradient - square)
+        moments[row, column], moments[row, square_column] = mean, square
+        weights[row, column] -= rate * mean / (np.sqrt(square * correction) + np.float32(EPSILON))

@@ -22,8 +22,8 @@ class Stage:
     width: int | None = None
     """The numbers in a node's vector, for estimates of memory, where not as in the embeddings."""
     pooled: bool = False
-    """A promise that `compute` ends in an `InputMap`, and that readers take only their own rows or
-    `mean()`. It can then give those directly, and never hold a vector for each of its nodes."""
+    """A promise that `compute` is `unchanged` or ends in an `InputMap`, and that readers take only
+    their own rows or `mean()`. It can then give those directly, without a vector a node."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -124,10 +124,8 @@ class Learner:
             ramp = min(1, (step + 1) / self._ramp_steps)
             self.adam.step(ramp * slowdown * schedule.learning_rate, decay)
             pace = Pace(step + 1, slowdown * schedule.table_learning_rate, decay)
-            for table, exchange, rows in forward.done.fetched:
-                table.update(
-                    exchange, torch.zeros_like(rows) if rows.grad is None else rows.grad, pace
-                )
+            for rows, update in forward.done.fetched:
+                update(torch.zeros_like(rows) if rows.grad is None else rows.grad, pace)
         return forward
 
     @torch.no_grad()
