@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.distributed import DistError
 
-from distgraph.nn import outboxes, rows
+from distgraph.nn import outboxes
 from distgraph.nn.group import Group
 from distgraph.nn.outboxes import Outboxes
 from distgraph.nn.rows import Exchange
@@ -39,8 +39,7 @@ def on_workers(work):
 
 
 @pytest.mark.parametrize("width", [5, 70])
-def test_rows_are_fetched_and_summed_as_boxes_grow(monkeypatch, width):
-    monkeypatch.setattr(rows, "ROWS_IN_CACHE", 7)
+def test_rows_are_fetched_and_summed_as_boxes_grow(width):
     random = np.random.default_rng(0)
     matrix = random.integers(9, size=(400, width)).astype(np.float32)
     rounds = [
@@ -54,8 +53,8 @@ def test_rows_are_fetched_and_summed_as_boxes_grow(monkeypatch, width):
             exchange = Exchange(nodes, group)
             fetched = exchange.fetch(matrix[group.rank :: SIZE].copy())
             assert (fetched == matrix[nodes]).all()
-            for local, part in exchange.send_back(fetched * (group.rank + 1)):
-                sums[local * SIZE + group.rank] += part
+            local, parts = exchange.send_back(fetched * (group.rank + 1))
+            sums[local * SIZE + group.rank] += parts.read()
         return sums
 
     expected = np.zeros_like(matrix)
@@ -67,8 +66,7 @@ def test_rows_are_fetched_and_summed_as_boxes_grow(monkeypatch, width):
 
 @pytest.mark.parametrize("workers", [1, SIZE])
 @pytest.mark.parametrize("width", [5, 64, 134])
-def test_a_pooled_table_learns_as_sparse_adam_does(monkeypatch, workers, width):
-    monkeypatch.setattr(rows, "ROWS_IN_CACHE", 7)
+def test_a_pooled_table_learns_as_sparse_adam_does(workers, width):
     random, read = np.random.default_rng(width), Learned(width, 1.0)
 
     def batch(entries):

@@ -1,9 +1,7 @@
 """A vector for every node of a type, split across workers: node i lives on worker i % size."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +10,12 @@ from distgraph.jit import kernel, prefetch_row
 from distgraph.lanes import PANEL, load_panel, store_panel
 from distgraph.nn.group import Group
 from distgraph.nn.sparse import SparseMatrix
-from distgraph.nn.weighted_rows import WeightedRows
+from distgraph.nn.weighted_rows import Piece, WeightedRows
 from distgraph.sampling.compaction import compact
-from distgraph.threads import VECTORS_PER_THREAD, in_parts, thread_count
+from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
-ROWS_AHEAD, ROWS_IN_CACHE = 16, 2048
+ROWS_AHEAD = 16
 Matrix = Floats | WeightedRows
-Piece = tuple[Matrix, Nodes]
-"""Some rows of a matrix."""
 
 
 def owned_nodes(count: int, group: Group) -> Nodes:
@@ -53,38 +49,26 @@ class Exchange:
 
     def fetch_pooled(self, local: Floats, pool: SparseMatrix) -> Floats:
         """pool @ fetch(local), reading each row where it lies."""
-        width = local.shape[1]
         if self.group.size == 1:
-            starts = self.rows.astype(np.int64) * width
-        else:
-            starts = np.empty(len(self.order), np.int64)
-            pieces: list[Any] = self._deliver(local, _split(self.rows, self.served), self.asked)
-            for places, (matrix, rows) in zip(_split(self.order, self.asked), pieces, strict=True):
-                # Counted from `local`, so that the kernel reads all pieces as one array.
-                base = (matrix.ctypes.data - local.ctypes.data) // 4
-                starts[places] = base + rows.astype(np.int64) * width
-        factors = pool.offsets, starts.take(pool.columns), pool.weights, local, 1
-        return WeightedRows(factors).read()
+            columns = self.rows.take(pool.columns)
+            return WeightedRows.of(pool.offsets, columns, pool.weights, local).read()
+        pieces = self._deliver(local, _split(self.rows, self.served), self.asked)
+        places = np.empty_like(self.order)
+        places[self.order] = np.arange(len(places), dtype=np.int32)
+        return WeightedRows.over(
+            pool.offsets, places.take(pool.columns), pool.weights, pieces
+        ).read()
 
-    def send_back(self, values: Matrix) -> Iterator[tuple[Nodes, Matrix]]:
-        """Given a value for each of the ascending nodes: distinct local rows, and their sums.
+    def send_back(self, values: Matrix) -> tuple[Nodes, Matrix]:
+        """Given a value for each of the nodes: distinct local rows, and their sums.
 
-        They come in runs that stay in the processor's cache, and each lasts until the next.
+        Those last until the next delivery.
         """
         if self.group.size == 1:
-            yield self.rows, values
-            return
-        size = ROWS_IN_CACHE if thread_count() == 1 else VECTORS_PER_THREAD * thread_count()
-        room = np.empty((size, values.shape[1]), np.float32)
+            return self.rows, values
         pieces = self._deliver(values, _split(self.order, self.asked), self.served)
         rows, slots = self.distinct()
-        for start in range(0, len(rows), size):
-            sums = room[: len(rows) - start]
-            sums.fill(0)
-            for (matrix, given), places in zip(pieces, _split(slots, self.served), strict=True):
-                span = slice(*places.searchsorted(np.array([start, start + size], np.int32)))
-                _move(matrix, given[span], sums, places[span] - start, add=True)
-            yield rows[start : start + size], sums
+        return rows, WeightedRows.over(*SparseMatrix.picking(slots, len(rows)).by_column, pieces)
 
     def distinct(self) -> tuple[Nodes, Nodes]:
         """Of `rows`, and where each of those is among them."""
@@ -97,8 +81,11 @@ class Exchange:
         sent, receive = np.concatenate(rows), [n * (r != group.rank) for r, n in enumerate(receive)]
         parcel = take_rows(matrix, sent, group.parcel((len(sent), *matrix.shape[1:]), np.float32))
         received = group.deliver(parcel, list(map(len, rows)), receive)
-        pieces: list[Piece] = [(each, np.arange(len(each), dtype=np.int32)) for each in received]
-        pieces[group.rank] = matrix, own
+        pieces = list(map(_whole, received))
+        if isinstance(matrix, WeightedRows):
+            pieces[group.rank] = _whole(take_rows(matrix, own))
+        else:
+            pieces[group.rank] = matrix, own
         return pieces
 
 
@@ -120,7 +107,10 @@ class NodeRows:
 
 def take_rows(matrix: Matrix, rows: Nodes, taken: Floats | None = None) -> Floats:
     taken = np.empty((len(rows), *matrix.shape[1:]), np.float32) if taken is None else taken
-    _move(matrix, rows, taken, np.arange(len(rows), dtype=np.int32))
+    if isinstance(matrix, WeightedRows):
+        matrix.take(rows, taken)
+    else:
+        _move(matrix, rows, taken, np.arange(len(rows), dtype=np.int32))
     return taken
 
 
@@ -133,14 +123,16 @@ def _split(items: Nodes, counts: list[int]) -> list[Nodes]:
     return [items[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
-def _move(matrix: Matrix, rows: Nodes, out: Floats, places: Nodes, *, add: bool = False) -> None:
+def _whole(matrix: Floats) -> Piece:
+    return matrix, np.arange(len(matrix), dtype=np.int32)
+
+
+def _move(matrix: Floats, rows: Nodes, out: Floats, places: Nodes) -> None:
     """To distinct places."""
-    if isinstance(matrix, WeightedRows):
-        matrix.move(rows, out, places, add=add)
-    elif len(rows):
+    if len(rows):
         source, target = matrix.reshape(len(matrix), -1), out.reshape(len(out), -1)
         in_parts(
-            lambda a, b: _copy(source, rows[a:b], target, places[a:b], add),
+            lambda a, b: _copy(source, rows[a:b], target, places[a:b], False),
             len(rows),
             VECTORS_PER_THREAD,
         )

@@ -82,8 +82,7 @@ class SparseMatrix:
         dense = self._rows(dense)
         fits = len(dense) == self.width and not dense.shape[1:].numel() % PANEL
         if fits and for_kernels(dense) and len(self.columns) >= FEWEST_ENTRIES:
-            rows = rows_of(dense)
-            sums = WeightedRows((self.offsets, self.columns, self.weights, rows, rows.shape[1]))
+            sums = WeightedRows.of(self.offsets, self.columns, self.weights, rows_of(dense))
             return torch.from_numpy(sums.read()).view(len(self), *dense.shape[1:])
         columns, bounds, weights = self.on(dense.device)
         product = embedding_bag(

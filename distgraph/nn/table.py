@@ -50,12 +50,10 @@ class Table:
         self, exchange: Exchange, pool: SparseMatrix, gradient: torch.Tensor, pace: Pace
     ) -> None:
         """The same, from the gradient of `pool` times the rows. Theirs is never held whole."""
-        flow = array_of(gradient)
-        self._learn(exchange, WeightedRows((*pool.by_column, flow, flow.shape[1])), pace)
+        self._learn(exchange, WeightedRows.of(*pool.by_column, array_of(gradient)), pace)
 
     def _learn(self, exchange: Exchange, gradient: Matrix, pace: Pace) -> None:
-        for rows, sums in exchange.send_back(gradient):
-            self.apply(rows, sums, 1 / exchange.group.size, pace)
+        self.apply(*exchange.send_back(gradient), 1 / exchange.group.size, pace)
 
     def flush(self) -> None:
         """Before `weights` and `moments` are read while training, in case a device is ahead."""
@@ -101,7 +99,7 @@ def _adam_of_product(
     """A row's gradient is added up while the next rows are on their way from memory."""
     gradient = np.empty((1, weights.shape[1]), np.float32)
     for i in range(a, b):
-        sum_row(sums, i, gradient, 0, False)
+        sum_row(sums, i, gradient, 0)
         _step_row(weights, moments, rows, i, numbers, gradient, 0)
 
 

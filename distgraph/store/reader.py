@@ -31,6 +31,7 @@ class Store:
         self.kind = {name: number for number, name in enumerate(self.schema.node_types)}
         self.relation = {relation: number for number, relation in enumerate(self.schema.relations)}
         self._mapped: dict[str, pa.RecordBatch] = {}
+        self._arrays: dict[tuple[str, str], Array] = {}
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Place, Manifest]]:
         # Other processes get the same build, and map it themselves.
@@ -46,7 +47,9 @@ class Store:
         return self.columns(layout.ids(self.kind[node_type]))["id"]
 
     def array(self, file: str, column: str) -> Array:
-        return to_numpy(self.columns(file)[column])
+        if (file, column) not in self._arrays:
+            self._arrays[file, column] = to_numpy(self.columns(file)[column])
+        return self._arrays[file, column]
 
     def columns(self, file: str) -> pa.RecordBatch:
         if file not in self._mapped:
