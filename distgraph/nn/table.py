@@ -20,6 +20,8 @@ from distgraph.sampling.stages import Learned
 from distgraph.store.spill import large_zeros
 from distgraph.threads import VECTORS_PER_THREAD, in_parts
 
+ROWS_AHEAD = 8
+
 
 class Pace(NamedTuple):
     step: int
@@ -110,7 +112,8 @@ def _step_row(
     """Of rows[i], by sums[at]."""
     share, decay, rate, correction = numbers[0], numbers[1], numbers[2], numbers[3]
     fresh, fresh_square = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1])
-    width, row, ahead = weights.shape[1], np.uint64(rows[i]), rows[min(i + 4, len(rows) - 1)]
+    width, row = weights.shape[1], np.uint64(rows[i])
+    ahead = rows[min(i + ROWS_AHEAD, len(rows) - 1)]
     prefetch_row(weights, ahead)
     prefetch_row(moments, ahead)
     for column in range(np.uint64(width)):

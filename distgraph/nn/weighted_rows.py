@@ -10,7 +10,7 @@ from distgraph.jit import lean_kernel, prefetch_from
 from distgraph.lanes import PANEL, load_number, load_panel, panel_of, store_panel
 from distgraph.threads import in_parts
 
-ENTRIES_AHEAD = 16
+ENTRIES_AHEAD = 32
 ENTRIES_PER_THREAD = 20_000
 Factors = tuple[Offsets, Array, Floats, Floats, int]
 """A CSR matrix's offsets, columns and weights; a dense matrix; and the numbers from the start of
