@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from graphs import MODELS, config_for, embeddings_in, losses, train
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import elu, layer_norm
@@ -93,6 +93,33 @@ def test_a_pool_gives_the_means_of_the_rows(rows, width, mapped, relu, rate):
     each = ((total.relu() if relu else total) * mask(then, total.shape))[columns]
     oracle = [part.sum(0) / max(1, len(part)) for part in each.split(np.diff(offsets).tolist())]
     assert_same(ours, torch.stack(oracle), [values, bias, *[weight] * mapped])
+
+
+@example(64, False, False, 0, 0)
+@given(st.sampled_from([7, 64]), st.booleans(), st.booleans(), RATES, RATES)
+def test_a_pool_of_stored_rows_averages_first_only_where_that_is_the_same(
+    depth, weighted, relu, rate, after
+):
+    torch.manual_seed(depth)
+    matrix, shift, scale = torch.randn(40, depth), torch.randn(depth), torch.randn(depth)
+    picked, columns = (
+        torch.randint(n, (size,), dtype=torch.int32) for n, size in [(40, 50), (50, 30)]
+    )
+    stored = StoredRows.of(*(t.numpy() for t in (matrix, picked, shift, scale)))
+    counts, shares = torch.tensor([1, 0, 11, 18]), torch.rand(30)
+    shares = shares if weighted else (1 / counts).repeat_interleave(counts)
+    pool = SparseMatrix(offsets_from(counts.numpy()), columns.numpy(), 50, shares.numpy())
+    weight, bias, before, then = (
+        leaf(depth, 64),
+        leaf(64),
+        dropout(50, 1, rate),
+        dropout(50, 2, after),
+    )
+    ours = affine([Term(stored, weight, before)], bias, relu=relu, then=then, pool=pool)
+    assert ("Affine" in ours.grad_fn.name()) == bool(weighted or relu or rate or after)
+    total = ((matrix[picked] - shift) * scale * mask(before, (50, depth))) @ weight.double() + bias
+    each = ((total.relu() if relu else total) * mask(then, total.shape))[columns] * shares[:, None]
+    assert_same(ours, torch.stack([p.sum(0) for p in each.split(counts.tolist())]), [weight, bias])
 
 
 def test_shapes_that_do_not_fit_are_refused_and_never_reach_a_kernel():

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -46,6 +47,8 @@ def affine(
 ) -> torch.Tensor:
     """pool @ then(relu(bias + Σ terms)). The bias may have a row for each row of the terms."""
     if terms and all(_suits_kernels(term, len(terms[0].values), bias, then) for term in terms):
+        if pool and not relu and not then.rate and _can_average_first(terms, pool):
+            return _mapped_means(terms[0], bias, pool)
         # Each thread adds to a result of its own, so a pool is fused only if it is much smaller.
         small = pool and len(terms) == 1 and 2 * thread_count() * len(pool) < pool.width
         pairs = (part for term in terms for part in term[:2])
@@ -96,6 +99,20 @@ def _suits_kernels(term: Term, rows: int, bias: torch.Tensor, then: Dropout) -> 
         )
         and not (depth % PANEL and getattr(values, "requires_grad", False))
     )
+
+
+def _can_average_first(terms: Sequence[Term], pool: SparseMatrix) -> bool:
+    values, weight, dropout = terms[0]
+    linear = len(terms) == 1 and weight is not None and not dropout.rate
+    return linear and isinstance(values, StoredRows) and len(pool) < pool.width and pool.averages
+
+
+def _mapped_means(term: Term, bias: torch.Tensor, pool: SparseMatrix) -> torch.Tensor:
+    """A linear map commutes with means, which are far fewer than their rows."""
+    assert isinstance(term.values, StoredRows)
+    rows = replace(term.values, starts=term.values.starts.take(pool.columns))
+    total = affine([Term(torch.from_numpy(rows.means(pool.offsets)), term.weight)], bias)
+    return total * torch.from_numpy(np.diff(pool.offsets) > 0)[:, None]
 
 
 def _source(values: torch.Tensor | StoredRows) -> kernels.Source:

@@ -43,6 +43,12 @@ class SparseMatrix:
         return np.repeat(1 / counts.clip(min=1).astype(np.float32), counts)
 
     @cached_property
+    def averages(self) -> bool:
+        """Whether every row is a plain mean."""
+        plain = SparseMatrix(self.offsets, self.columns, self.width)
+        return np.array_equal(self.weights, plain.weights)
+
+    @cached_property
     def owners(self) -> Nodes:
         """The row of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.offsets))
